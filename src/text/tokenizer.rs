@@ -1,0 +1,160 @@
+//! A model's tokenizer, with the bytes that each token stands for.
+
+use std::sync::OnceLock;
+
+use anyhow::{Result, anyhow, ensure};
+use serde_json::{Value, json};
+use tokenizers::{Model, OffsetType, PreTokenizer};
+
+use super::{TokenId, guard};
+
+/// Bounds the tables that a broken file can make us allocate.
+const MAX_TOKEN_ID: TokenId = 1 << 24;
+
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    tokens: Vec<Token>,
+    ids_by_bytes: OnceLock<Vec<TokenId>>,
+}
+
+struct Token {
+    bytes: Box<[u8]>,
+    special: bool,
+}
+
+impl Tokenizer {
+    /// Reads the text of a `tokenizer.json`.
+    pub fn from_json(json: &str) -> Result<Self> {
+        // Both libraries panic on some malformed files.
+        llguidance::panic_utils::catch_unwind(|| {
+            let mut inner: tokenizers::Tokenizer = json.parse().map_err(anyhow::Error::from_boxed)?;
+            inner.with_padding(None).with_truncation(None).map_err(anyhow::Error::from_boxed)?;
+            Ok(Self { tokens: token_table(&inner)?, inner, ids_by_bytes: OnceLock::new() })
+        })
+        .map_err(|error| anyhow!("{}", error.to_string().lines().next().unwrap_or_default()))
+    }
+
+    /// One more than the highest token id.
+    pub fn vocab_size(&self) -> usize {
+        self.tokens.len()
+    }
+
+    /// Tokenizes `text`, reading the spellings of special tokens as those tokens.
+    pub fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Vec<TokenId>> {
+        let encoding = self.inner.encode_fast(text, add_special_tokens).map_err(anyhow::Error::from_boxed)?;
+        Ok(encoding.get_ids().to_vec())
+    }
+
+    /// Tokenizes text in which a [`Guard`](super::Guard) has protected some spellings.
+    pub fn encode_guarded(&self, text: &str, add_special_tokens: bool) -> Result<Vec<TokenId>> {
+        let encode = || {
+            let mut pieces = self.inner.get_added_vocabulary().extract_and_normalize(self.inner.get_normalizer(), text);
+            pieces.normalize(|piece| {
+                if piece.get().contains(guard::GUARD) {
+                    piece.filter(guard::original_characters());
+                }
+                Ok(())
+            })?;
+            if let Some(pre_tokenizer) = self.inner.get_pre_tokenizer() {
+                pre_tokenizer.pre_tokenize(&mut pieces)?;
+            }
+            pieces.tokenize(|piece| self.inner.get_model().tokenize(piece.get()))?;
+            self.inner.post_process(pieces.into_encoding(None, 0, OffsetType::None)?, None, add_special_tokens)
+        };
+        Ok(encode().map_err(anyhow::Error::from_boxed)?.get_ids().to_vec())
+    }
+
+    /// The text of `ids`, special tokens included.
+    pub fn decode(&self, ids: &[TokenId]) -> Result<String> {
+        self.inner.decode(ids, false).map_err(anyhow::Error::from_boxed)
+    }
+
+    /// What the token adds to the text; for a special token, its spelling.
+    pub fn bytes(&self, id: TokenId) -> &[u8] {
+        self.tokens.get(id as usize).map_or(&[], |token| &token.bytes)
+    }
+
+    pub fn is_special(&self, id: TokenId) -> bool {
+        self.tokens.get(id as usize).is_some_and(|token| token.special)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = TokenId> + use<> {
+        0..self.tokens.len() as TokenId
+    }
+
+    /// The token with this entry in the vocabulary, such as `<think>`.
+    pub fn id_of(&self, entry: &str) -> Option<TokenId> {
+        self.inner.token_to_id(entry)
+    }
+
+    /// The token's entry in the vocabulary, such as `Ġthe`.
+    pub fn entry(&self, id: TokenId) -> Option<String> {
+        self.inner.id_to_token(id)
+    }
+
+    /// The tokens whose bytes start with `prefix`.
+    pub fn starting_with(&self, prefix: &[u8]) -> &[TokenId] {
+        let sorted = self.ids_by_bytes.get_or_init(|| {
+            let mut ids: Vec<_> = self.ids().collect();
+            ids.sort_by_key(|&id| self.bytes(id));
+            ids
+        });
+        let from_prefix = &sorted[sorted.partition_point(|&id| self.bytes(id) < prefix)..];
+        &from_prefix[..from_prefix.partition_point(|&id| self.bytes(id).starts_with(prefix))]
+    }
+}
+
+fn token_table(tokenizer: &tokenizers::Tokenizer) -> Result<Vec<Token>> {
+    let vocab = tokenizer.get_vocab(false);
+    let added = tokenizer.get_added_tokens_decoder();
+    ensure!(vocab.values().chain(added.keys()).all(|&id| id < MAX_TOKEN_ID), "a token id is over {MAX_TOKEN_ID}");
+    let added_tokens: Vec<_> =
+        added.iter().map(|(id, token)| json!({"id": id, "content": token.content, "special": false})).collect();
+    let description =
+        json!({"decoder": decoder(tokenizer)?, "added_tokens": added_tokens, "model": {"vocab": vocab}});
+    let bytes = llguidance::token_bytes_from_tokenizer_json(&description)?;
+    let is_special = |id| added.get(&id).is_some_and(|token| token.special);
+    Ok(bytes.into_iter().zip(0..).map(|(bytes, id)| Token { bytes: bytes.into(), special: is_special(id) }).collect())
+}
+
+/// The decoder, respelled as one of the two kinds that llguidance knows.
+fn decoder(tokenizer: &tokenizers::Tokenizer) -> Result<Value> {
+    let decoder = serde_json::to_value(tokenizer.get_decoder())?;
+    let steps = decoder["decoders"].as_array().map_or(std::slice::from_ref(&decoder), Vec::as_slice);
+    let step = |kind: &str| steps.iter().find(|step| step["type"] == kind);
+    Ok(match (step("ByteLevel"), step("Metaspace")) {
+        (Some(byte_level), _) => byte_level.clone(),
+        (None, Some(metaspace)) => json!({"type": "Sequence", "decoders": [
+            {"type": "Replace", "pattern": {"String": metaspace["replacement"]}, "content": " "},
+            {"type": "ByteFallback"},
+        ]}),
+        (None, None) => decoder.clone(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::tokenizer_json;
+    use crate::text::Guard;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(512))]
+        #[test]
+        fn guarded_text_is_tokenized_as_if_there_were_no_special_tokens(
+            parts in prop::collection::vec("(<\\|end\\|>|<\\||end|\\|>|<| |é|\u{FDD0}){0,4}", 1..4),
+        ) {
+            let with = Tokenizer::from_json(&tokenizer_json(&["end", "<|"], &["<|end|>"], &[])).unwrap();
+            let without = Tokenizer::from_json(&tokenizer_json(&["end", "<|"], &[], &[])).unwrap();
+            let guard = Guard::new(["<|end|>".to_owned()]);
+            // As a template that trims the parts of a message and joins them.
+            let guarded: String = parts.iter().map(|part| guard.protect(part).trim().to_owned()).collect();
+            let plain: String = parts.iter().map(|part| part.trim()).collect();
+            let mut expected = without.encode(&plain, false).unwrap();
+            expected.extend(with.id_of("<|end|>"));
+            prop_assert_eq!(with.encode_guarded(&(guarded + "<|end|>"), false).unwrap(), expected);
+        }
+    }
+}
