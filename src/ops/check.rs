@@ -1,0 +1,98 @@
+//! Compares an implementation with the portable one: at start-up on one case, in tests on many.
+
+use anyhow::{Result, ensure};
+use candle_core::{Device, Tensor};
+
+use super::matrix::noise;
+use super::{
+    Angles, Attention, BLOCK_TOKENS, BlockId, Heads, Norm, Ops, Portable, Precision, Run, Synthetic,
+};
+
+/// A tensor of noise in [-2, 2).
+pub fn synthetic(rows: usize, columns: usize, seed: u64, device: &Device) -> Result<Tensor> {
+    let values = (0..rows * columns).map(|index| noise((seed << 32) + index as u64));
+    Ok(Tensor::from_iter(values, device)?.reshape((rows, columns))?)
+}
+
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub inputs: usize,
+    pub outputs: usize,
+    pub heads: Heads,
+    pub window: Option<usize>,
+    /// For each sequence of the batch, the tokens already in the cache and the new ones.
+    pub sequences: Vec<(usize, usize)>,
+}
+
+impl Case {
+    /// Small, but with ragged tiles, block edges and more than one attention segment.
+    pub fn start_up() -> Self {
+        let heads = Heads { query: 6, key_value: 2, size: 40 };
+        Self { inputs: 70, outputs: 150, heads, window: None, sequences: vec![(0, 1), (31, 3), (250, 13)] }
+    }
+
+    /// Fails, naming the operation, if `ops` differs from the portable implementation.
+    pub fn check(&self, ops: &impl Ops) -> Result<()> {
+        let expected = self.results(&Portable(ops.device().clone()))?;
+        for ((name, actual), (_, expected)) in self.results(ops)?.into_iter().zip(expected) {
+            // Some CPUs round the inputs of a bf16 product to bf16.
+            let tolerance = if name == "linear (Bf16)" { 0.02 } else { 1e-4 };
+            let errors = (actual - expected)?.abs()?.flatten_all()?.to_vec1::<f32>()?;
+            ensure!(errors.iter().all(|&error| error < tolerance), "{name} gives wrong results");
+        }
+        Ok(())
+    }
+
+    /// Every operation's output for this case.
+    pub fn results(&self, ops: &impl Ops) -> Result<Vec<(String, Tensor)>> {
+        let rows = self.sequences.iter().map(|&(_, new)| new).sum();
+        let input = |width, seed| synthetic(rows, width, seed, ops.device());
+        let norm = |width| anyhow::Ok(Norm { weight: input(width, 1)?.get(0)?, epsilon: 0.01 });
+        let x = input(self.inputs, 2)?;
+        let qkv = input(self.heads.row_width(), 3)?;
+        let angles =
+            |pairs| anyhow::Ok(Angles { cos: input(pairs, 4)?.cos()?, sin: input(pairs, 4)?.sin()? });
+        let head_norm = norm(self.heads.query_width() + self.heads.key_width())?;
+
+        let mut results = vec![
+            ("add".to_owned(), ops.add_scaled(&x, &input(self.inputs, 5)?, 0.3)?),
+            ("norm".to_owned(), ops.rms_norm(&x, &norm(self.inputs)?)?),
+            ("gated activation".to_owned(), ops.gated(&x)?),
+            ("rotary".to_owned(), ops.rotary(&qkv, self.heads, &angles(self.heads.size / 2)?, None)?),
+            ("head norm".to_owned(), ops.rotary(&qkv, self.heads, &angles(1)?, Some(&head_norm))?),
+            ("attention".to_owned(), self.attend(ops, &qkv)?),
+        ];
+        for precision in Precision::ALL {
+            let weights =
+                ops.load_linear(&Synthetic { precision, rows: self.outputs, columns: self.inputs })?;
+            results.push((format!("linear ({precision:?})"), ops.linear(&x, &weights)?));
+            results.push((
+                format!("lookup ({precision:?})"),
+                ops.lookup(&weights, &[self.outputs as u32 - 1, 0])?,
+            ));
+        }
+        Ok(results)
+    }
+
+    fn attend(&self, ops: &impl Ops, qkv: &Tensor) -> Result<Tensor> {
+        // Blocks are interleaved, so that no sequence has consecutive ones.
+        let stride = self.sequences.len();
+        let blocks_each =
+            self.sequences.iter().map(|(old, new)| (old + new).div_ceil(BLOCK_TOKENS)).max().unwrap_or(0);
+        let tables: Vec<Vec<_>> = (0..stride)
+            .map(|first| (first as BlockId..).step_by(stride).take(blocks_each).collect())
+            .collect();
+        let mut cache = ops.new_cache(self.heads, 2, stride * blocks_each)?;
+        let layer =
+            Attention { layer: 1, scale: (self.heads.size as f32).sqrt().recip(), window: self.window };
+        let mut runs = Vec::new();
+        for (&(old, new), blocks) in self.sequences.iter().zip(&tables) {
+            if old > 0 {
+                let past = synthetic(old, self.heads.row_width(), 6 + runs.len() as u64, ops.device())?;
+                ops.attention(&past, &mut cache, layer, &[Run { start: 0, rows: old, blocks }])?;
+            }
+            runs.push(Run { start: old, rows: new, blocks });
+        }
+        ops.attention(qkv, &mut cache, layer, &runs)
+    }
+}

@@ -1,0 +1,114 @@
+//! The kernels of one instruction set, behind a trait that hides which.
+
+use std::hint::black_box;
+use std::mem::MaybeUninit;
+
+use pulp::Simd;
+
+use super::cache::Cache;
+use super::isa::Isa;
+use super::packed::Packed;
+use super::rows::{self, Rotation};
+use super::{attention, linear};
+use crate::ops::{Attention, Heads, Run, Workers};
+use crate::simd::{Vectors, vectorized};
+
+pub trait Kernels: Send + Sync {
+    fn panel_width(&self) -> usize;
+    fn attention_tile_width(&self) -> usize;
+    fn linear(&self, workers: &Workers, x: &[f32], weights: &Packed, out: &mut [MaybeUninit<f32>]);
+    fn attend(
+        &self,
+        workers: &Workers,
+        qkv: &[f32],
+        cache: &Cache,
+        layer: Attention,
+        runs: &[Run],
+    ) -> Vec<f32>;
+    fn add_scaled(&self, x: &[f32], update: &[f32], scale: f32, out: &mut [f32]);
+    fn rms_norm(&self, x: &mut [f32], weight: &[f32], epsilon: f32);
+    fn gated(&self, x: &[f32], out: &mut [f32]);
+    fn rotary(&self, qkv: &mut [f32], heads: Heads, rotation: &Rotation);
+    /// Runs the instruction of a bf16 product on registers alone, and returns the FLOP done.
+    fn burn_arithmetic(&self, rounds: usize) -> usize;
+    /// Reads `words` and does next to nothing with them.
+    fn burn_bandwidth(&self, words: &[u32]);
+}
+
+impl<I: Isa> Kernels for I {
+    fn panel_width(&self) -> usize {
+        I::PANEL_WIDTH
+    }
+
+    fn attention_tile_width(&self) -> usize {
+        attention::TILE_VECTORS * I::LANES
+    }
+
+    fn linear(&self, workers: &Workers, x: &[f32], weights: &Packed, out: &mut [MaybeUninit<f32>]) {
+        linear::multiply(*self, workers, x, weights, out);
+    }
+
+    fn attend(
+        &self,
+        workers: &Workers,
+        qkv: &[f32],
+        cache: &Cache,
+        layer: Attention,
+        runs: &[Run],
+    ) -> Vec<f32> {
+        assert!(cache.value_width.is_multiple_of(self.attention_tile_width()));
+        attention::attend(*self, workers, qkv, cache, layer, runs)
+    }
+
+    fn add_scaled(&self, x: &[f32], update: &[f32], scale: f32, out: &mut [f32]) {
+        vectorized!(self, rows::add_scaled(x, update, scale, out));
+    }
+
+    fn rms_norm(&self, x: &mut [f32], weight: &[f32], epsilon: f32) {
+        vectorized!(self, rows::rms_norm(self.simd(), x, weight, epsilon));
+    }
+
+    fn gated(&self, x: &[f32], out: &mut [f32]) {
+        vectorized!(self, rows::gated(self.simd(), x, out));
+    }
+
+    fn rotary(&self, qkv: &mut [f32], heads: Heads, rotation: &Rotation) {
+        vectorized!(self, rows::rotary(self.simd(), qkv, heads, rotation));
+    }
+
+    fn burn_arithmetic(&self, rounds: usize) -> usize {
+        // Enough independent chains to hide the instruction's latency.
+        const CHAINS: usize = 14;
+        let simd = self.simd();
+        vectorized!(self, {
+            let mut sums = black_box([simd.splat_f32s(1.0); CHAINS]);
+            let factor = black_box(simd.splat_f32s(0.5));
+            let pairs = simd.transmute_u32s_f32s(factor);
+            for _ in 0..rounds {
+                for sum in &mut sums {
+                    *sum = if I::DOTS_PAIRS {
+                        self.dot_pairs(*sum, pairs, pairs)
+                    } else {
+                        simd.mad(*sum, factor, factor)
+                    };
+                }
+            }
+            let results = sums;
+            black_box(results);
+        });
+        rounds * CHAINS * I::LANES * if I::DOTS_PAIRS { 4 } else { 2 }
+    }
+
+    fn burn_bandwidth(&self, words: &[u32]) {
+        // Several streams keep more reads in flight than one does.
+        let quarter = words.len() / 4;
+        let [a, b, c, d] = [0, 1, 2, 3].map(|index| &words[index * quarter..][..quarter]);
+        black_box(vectorized!(self, {
+            let mut mixed = 0;
+            for index in 0..quarter {
+                mixed ^= a[index] ^ b[index] ^ c[index] ^ d[index];
+            }
+            mixed
+        }));
+    }
+}

@@ -1,0 +1,55 @@
+//! Which kernels to run.
+
+use std::fmt;
+
+use super::isa;
+use super::kernels::Kernels;
+
+/// A family of tuned kernels. Output is repeatable within one level, not between two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    Avx512,
+    Avx2,
+    Generic,
+    #[cfg(test)]
+    EmulatedAvx512,
+}
+
+impl Level {
+    /// The levels that this CPU can run, fastest first.
+    pub fn available() -> Vec<Self> {
+        let all = [
+            Self::Avx512,
+            Self::Avx2,
+            Self::Generic,
+            #[cfg(test)]
+            Self::EmulatedAvx512,
+        ];
+        all.into_iter().filter(|level| level.kernels().is_some()).collect()
+    }
+
+    pub(super) fn kernels(self) -> Option<Box<dyn Kernels>> {
+        fn boxed(kernels: impl Kernels + 'static) -> Box<dyn Kernels> {
+            Box::new(kernels)
+        }
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => {
+                isa::Avx512::<true>::detect().map(boxed).or(isa::Avx512::<false>::detect().map(boxed))
+            }
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => isa::Avx2::detect().map(boxed),
+            #[cfg(not(target_arch = "x86_64"))]
+            Self::Avx512 | Self::Avx2 => None,
+            Self::Generic => Some(boxed(isa::Generic)),
+            #[cfg(test)]
+            Self::EmulatedAvx512 => Some(boxed(isa::EmulatedAvx512)),
+        }
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&format!("{self:?}").to_lowercase())
+    }
+}

@@ -1,0 +1,202 @@
+//! The tuned CPU kernels, which work directly on the storage of candle's tensors.
+
+mod attention;
+mod cache;
+mod isa;
+mod kernels;
+mod level;
+mod limits;
+mod linear;
+mod memory;
+mod packed;
+mod rows;
+#[cfg(test)]
+mod tests;
+mod tile;
+
+use std::mem::MaybeUninit;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, Result, bail, ensure};
+use candle_core::{Device, Storage, Tensor};
+
+use self::cache::Cache;
+use self::kernels::Kernels;
+pub use self::level::Level;
+use self::memory::Arena;
+use self::packed::Packed;
+use self::rows::{Rotation, map_rows};
+use super::check::Case;
+use super::{Angles, Attention, BlockId, Heads, Matrix, Norm, Ops, Run, Workers};
+
+pub struct Cpu {
+    level: Level,
+    kernels: Box<dyn Kernels>,
+    workers: Arc<Workers>,
+    arena: Mutex<Arena>,
+}
+
+impl Cpu {
+    pub fn new(level: Level, workers: Arc<Workers>) -> Result<Self> {
+        let kernels =
+            level.kernels().with_context(|| format!("this CPU has no {level}; use --kernels auto"))?;
+        Ok(Self { level, kernels, workers, arena: Mutex::default() })
+    }
+
+    /// This level if its results are right on a small case, and otherwise the generic one.
+    pub fn checked(self) -> Result<Self> {
+        match Case::start_up().check(&self) {
+            Ok(()) => Ok(self),
+            Err(error) if self.level == Level::Generic => {
+                bail!("{error:#} on this CPU; use --kernels portable")
+            }
+            Err(error) => {
+                tracing::warn!("at kernel level {}, {error:#}; falling back to generic", self.level);
+                Self::new(Level::Generic, self.workers)?.checked()
+            }
+        }
+    }
+
+    pub fn level(&self) -> Level {
+        self.level
+    }
+
+    /// A matrix `width` wide, each of whose rows `fill` computes from its index and that row of `x`.
+    fn map(
+        &self,
+        x: &Tensor,
+        width: usize,
+        fill: impl Fn(usize, &[f32], &mut [f32]) + Sync,
+    ) -> Result<Tensor> {
+        let (rows, input_width) = x.dims2()?;
+        let values = with_values(x, |x| {
+            Ok(map_rows(&self.workers, rows, width, |row, out| {
+                fill(row, &x[row * input_width..][..input_width], out)
+            }))
+        })?;
+        Ok(Tensor::from_vec(values, (rows, width), &Device::Cpu)?)
+    }
+
+    fn multiply(&self, x: &Tensor, weights: &Packed, out: &mut [MaybeUninit<f32>]) -> Result<()> {
+        ensure!(
+            x.dim(1)? == weights.inputs,
+            "a layer of {} inputs was given {:?}",
+            weights.inputs,
+            x.shape()
+        );
+        with_values(x, |x| {
+            self.kernels.linear(&self.workers, x, weights, out);
+            Ok(())
+        })
+    }
+}
+
+fn with_values<R>(tensor: &Tensor, read: impl FnOnce(&[f32]) -> Result<R>) -> Result<R> {
+    let (storage, layout) = tensor.storage_and_layout();
+    match (&*storage, layout.contiguous_offsets()) {
+        (Storage::Cpu(storage), Some((start, end))) => read(&storage.as_slice()?[start..end]),
+        _ => bail!("the CPU kernels need contiguous tensors in main memory"),
+    }
+}
+
+impl Ops for Cpu {
+    type Linear = Packed;
+    type Cache = Cache;
+
+    fn device(&self) -> &Device {
+        &Device::Cpu
+    }
+
+    fn load_linear(&self, matrix: &dyn Matrix) -> Result<Packed> {
+        let mut arena = self.arena.lock().unwrap_or_else(PoisonError::into_inner);
+        Packed::new(matrix, self.kernels.panel_width(), &mut arena, &self.workers)
+    }
+
+    fn new_cache(&self, heads: Heads, layers: usize, blocks: usize) -> Result<Cache> {
+        Cache::new(heads, layers, blocks, self.kernels.attention_tile_width())
+    }
+
+    fn copy_block(&self, cache: &mut Cache, from: BlockId, to: BlockId) -> Result<()> {
+        cache.copy_block(from, to);
+        Ok(())
+    }
+
+    fn lookup(&self, table: &Packed, rows: &[u32]) -> Result<Tensor> {
+        let mut values = Vec::with_capacity(rows.len() * table.inputs);
+        for &row in rows {
+            ensure!((row as usize) < table.outputs, "there is no embedding for token {row}");
+            table.append_row(row as usize, &mut values);
+        }
+        Ok(Tensor::from_vec(values, (rows.len(), table.inputs), &Device::Cpu)?)
+    }
+
+    fn linear(&self, x: &Tensor, weights: &Packed) -> Result<Tensor> {
+        let shape = (x.dim(0)?, weights.outputs);
+        let len = shape.0 * shape.1;
+        let mut values = Vec::with_capacity(len);
+        self.multiply(x, weights, &mut values.spare_capacity_mut()[..len])?;
+        // SAFETY: the product wrote every element.
+        unsafe { values.set_len(len) };
+        Ok(Tensor::from_vec::<_, f32>(values, shape, &Device::Cpu)?)
+    }
+
+    fn linear_to_host(&self, x: &Tensor, weights: &Packed, out: &mut [f32]) -> Result<()> {
+        // SAFETY: the two types have one layout, and the product leaves every element initialised.
+        self.multiply(x, weights, unsafe { &mut *(std::ptr::from_mut(out) as *mut [MaybeUninit<f32>]) })
+    }
+
+    fn add_scaled(&self, x: &Tensor, update: &Tensor, scale: f32) -> Result<Tensor> {
+        let width = x.dim(1)?;
+        with_values(update, |update| {
+            self.map(x, width, |row, x, out| {
+                self.kernels.add_scaled(x, &update[row * width..][..width], scale, out)
+            })
+        })
+    }
+
+    fn rms_norm(&self, x: &Tensor, norm: &Norm) -> Result<Tensor> {
+        with_values(&norm.weight, |weight| {
+            self.map(x, weight.len(), |_, x, out| {
+                out.copy_from_slice(x);
+                self.kernels.rms_norm(out, weight, norm.epsilon);
+            })
+        })
+    }
+
+    fn gated(&self, x: &Tensor) -> Result<Tensor> {
+        self.map(x, x.dim(1)? / 2, |_, x, out| self.kernels.gated(x, out))
+    }
+
+    fn rotary(&self, qkv: &Tensor, heads: Heads, angles: &Angles, norm: Option<&Norm>) -> Result<Tensor> {
+        let pairs = angles.cos.dim(1)?;
+        let rotate = |cos: &[f32], sin: &[f32], norm: Option<(&[f32], f32)>| {
+            self.map(qkv, heads.row_width(), |row, qkv, out| {
+                out.copy_from_slice(qkv);
+                let (cos, sin) = (&cos[row * pairs..][..pairs], &sin[row * pairs..][..pairs]);
+                self.kernels.rotary(out, heads, &Rotation { cos, sin, norm });
+            })
+        };
+        with_values(&angles.cos, |cos| {
+            with_values(&angles.sin, |sin| match norm {
+                Some(norm) => {
+                    with_values(&norm.weight, |weight| rotate(cos, sin, Some((weight, norm.epsilon))))
+                }
+                None => rotate(cos, sin, None),
+            })
+        })
+    }
+
+    fn attention(&self, qkv: &Tensor, cache: &mut Cache, layer: Attention, runs: &[Run]) -> Result<Tensor> {
+        let rows: usize = runs.iter().map(|run| run.rows).sum();
+        ensure!(
+            qkv.dims() == [rows, cache.heads.row_width()],
+            "attention over {rows} rows was given {:?}",
+            qkv.shape()
+        );
+        let values = with_values(qkv, |qkv| {
+            cache.write(&self.workers, qkv, layer.layer, runs);
+            Ok(self.kernels.attend(&self.workers, qkv, cache, layer, runs))
+        })?;
+        Ok(Tensor::from_vec(values, (rows, cache.heads.query_width()), &Device::Cpu)?)
+    }
+}

@@ -1,0 +1,99 @@
+//! Operations that work on each row by itself.
+
+use std::ops::Range;
+
+use super::tile::Grid;
+use crate::ops::{Heads, Workers};
+use crate::simd::Vectors;
+
+/// Below this many output elements, handing out rows costs more than it saves.
+const PARALLEL_ELEMENTS: usize = 8192;
+
+/// A new matrix, whose rows `fill` writes given their index.
+pub fn map_rows(
+    workers: &Workers,
+    rows: usize,
+    width: usize,
+    fill: impl Fn(usize, &mut [f32]) + Sync,
+) -> Vec<f32> {
+    let mut values = Vec::<f32>::with_capacity(rows * width);
+    let grid = Grid::new(values.as_mut_ptr(), width);
+    let fill_rows = |rows: Range<usize>| {
+        for row in rows {
+            // SAFETY: the row lies within the capacity and goes to one thread. It is zeroed here,
+            // while it is in that thread's cache, rather than by the caller's thread beforehand.
+            fill(row, unsafe {
+                grid.at(row, 0).write_bytes(0, width);
+                std::slice::from_raw_parts_mut(grid.at(row, 0), width)
+            });
+        }
+    };
+    if rows * width < PARALLEL_ELEMENTS {
+        fill_rows(0..rows)
+    } else {
+        workers.for_ranges(rows, fill_rows)
+    }
+    // SAFETY: every row was written above.
+    unsafe { values.set_len(rows * width) };
+    values
+}
+
+#[inline(always)]
+pub fn add_scaled(x: &[f32], update: &[f32], scale: f32, out: &mut [f32]) {
+    for ((out, x), update) in out.iter_mut().zip(x).zip(update) {
+        *out = x + scale * update;
+    }
+}
+
+#[inline(always)]
+pub fn rms_norm<S: Vectors>(simd: S, x: &mut [f32], weight: &[f32], epsilon: f32) {
+    let (body, tail) = S::as_simd_f32s(x);
+    let tail = simd.padded(tail, 0.0);
+    let mut squares = simd.mul_f32s(tail, tail);
+    for &vector in body {
+        squares = simd.mad(vector, vector, squares);
+    }
+    let scale = (simd.reduce_sum_f32s(squares) / x.len() as f32 + epsilon).sqrt().recip();
+    for (value, weight) in x.iter_mut().zip(weight) {
+        *value = *value * scale * weight;
+    }
+}
+
+#[inline(always)]
+pub fn gated<S: Vectors>(simd: S, x: &[f32], out: &mut [f32]) {
+    #[inline(always)]
+    fn activate<S: Vectors>(simd: S, gate: S::f32s, up: S::f32s) -> S::f32s {
+        let divisor = simd.add_f32s(simd.splat_f32s(1.0), simd.exp(simd.neg_f32s(gate)));
+        simd.mul_f32s(simd.div_f32s(gate, divisor), up)
+    }
+    let (gates, ups) = x.split_at(out.len());
+    let ((gates, gate_tail), (ups, up_tail)) = (S::as_simd_f32s(gates), S::as_simd_f32s(ups));
+    let (outs, out_tail) = S::as_mut_simd_f32s(out);
+    for ((out, &gate), &up) in outs.iter_mut().zip(gates).zip(ups) {
+        *out = activate(simd, gate, up);
+    }
+    let last = [activate(simd, simd.padded(gate_tail, 0.0), simd.padded(up_tail, 0.0))];
+    out_tail.copy_from_slice(&bytemuck::cast_slice(&last)[..gate_tail.len()]);
+}
+
+/// One row's cosines and sines, and the weights and epsilon of the norm that comes first.
+pub struct Rotation<'a> {
+    pub cos: &'a [f32],
+    pub sin: &'a [f32],
+    pub norm: Option<(&'a [f32], f32)>,
+}
+
+#[inline(always)]
+pub fn rotary<S: Vectors>(simd: S, qkv: &mut [f32], heads: Heads, rotation: &Rotation) {
+    for (index, head) in qkv.chunks_exact_mut(heads.size).take(heads.query + heads.key_value).enumerate() {
+        if let Some((weights, epsilon)) = rotation.norm {
+            rms_norm(simd, head, &weights[index * heads.size..], epsilon);
+        }
+        let (firsts, seconds) = head.split_at_mut(rotation.cos.len());
+        for ((first, second), (cos, sin)) in
+            firsts.iter_mut().zip(seconds).zip(rotation.cos.iter().zip(rotation.sin))
+        {
+            (*first, *second) = (*first * cos - *second * sin, *second * cos + *first * sin);
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! The register tile behind every product: linear layers, attention scores and weighted values.
+//!
+//! Each output element has one accumulator, which takes its terms in order of depth. So its value
+//! does not depend on the tile's height, on the thread, or on where the depth is cut.
+
+use std::ops::Range;
+
+use half::f16;
+use pulp::Simd;
+
+use super::isa::{Floats, Isa, Pairs};
+use crate::simd::Vectors;
+
+pub const MAX_TILE_ROWS: usize = 6;
+const MAX_TILE_VECTORS: usize = 4;
+pub const CACHE_LINE: usize = 64;
+
+/// Evaluates an expression with the constant `$name` equal to `$rows`, from 1 to [`MAX_TILE_ROWS`].
+macro_rules! with_rows {
+    ($rows:expr, $name:ident => $code:expr) => {
+        with_rows!($rows, $name => $code, 1 2 3 4 5 6)
+    };
+    ($rows:expr, $name:ident => $code:expr, $($count:literal)*) => {
+        match $rows {
+            $($count => {
+                const $name: usize = $count;
+                $code
+            })*
+            rows => unreachable!("a tile of {rows} rows"),
+        }
+    };
+}
+pub(super) use with_rows;
+
+/// The top left corner of a row-major matrix.
+#[derive(Clone, Copy)]
+pub struct Grid<T> {
+    corner: *mut T,
+    stride: usize,
+}
+
+// SAFETY: a `Grid` is only an address; every access through it is `unsafe` and gives its own reason.
+unsafe impl<T> Sync for Grid<T> {}
+
+impl<T> Grid<T> {
+    pub fn new(corner: *const T, stride: usize) -> Self {
+        Self { corner: corner.cast_mut(), stride }
+    }
+
+    #[inline(always)]
+    pub fn at(&self, row: usize, column: usize) -> *mut T {
+        self.corner.wrapping_add(row * self.stride + column)
+    }
+
+    #[inline(always)]
+    pub fn from(&self, row: usize, column: usize) -> Self {
+        Self { corner: self.at(row, column), stride: self.stride }
+    }
+}
+
+/// Memory that a later tile will read, fetched a little at a time while this one computes.
+#[derive(Clone, Copy)]
+pub struct Prefetch {
+    next: *const u8,
+    /// Bytes to move on for each cache line that the tile reads.
+    step: usize,
+}
+
+impl Prefetch {
+    /// Fetches from `start` on, one byte for every `slowdown` bytes that the tile reads.
+    #[inline(always)]
+    pub fn new<T>(start: *const T, slowdown: usize) -> Self {
+        Self { next: start.cast(), step: CACHE_LINE.div_ceil(slowdown) }
+    }
+
+    #[inline(always)]
+    fn after_reading(&mut self, bytes: usize) {
+        for _ in 0..bytes.div_ceil(CACHE_LINE) {
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: SSE is part of x86-64, and a prefetch may name any address.
+            unsafe {
+                std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(self.next.cast());
+            }
+            self.next = self.next.wrapping_add(self.step * bytes.min(CACHE_LINE) / CACHE_LINE);
+        }
+    }
+}
+
+/// A number format that the right side of a product is widened from.
+pub trait Element: Copy {
+    /// # Safety
+    /// `source` must be valid for reading one vector's worth of elements.
+    unsafe fn load<I: Isa>(isa: I, source: *const Self) -> Floats<I>;
+}
+
+impl Element for f32 {
+    #[inline(always)]
+    unsafe fn load<I: Isa>(_: I, source: *const f32) -> Floats<I> {
+        // SAFETY: the caller's promise.
+        unsafe { source.cast::<Floats<I>>().read_unaligned() }
+    }
+}
+
+impl Element for f16 {
+    #[inline(always)]
+    unsafe fn load<I: Isa>(isa: I, source: *const f16) -> Floats<I> {
+        // SAFETY: the caller's promise.
+        unsafe { isa.load_f16(source) }
+    }
+}
+
+/// `ROWS` rows of sums, each `vectors` wide. Callers pass a constant width, so it all stays in registers.
+///
+/// # Safety
+/// For every method, each grid must be valid over the tile's rows, width and the given depth, and
+/// no other thread may be writing there.
+pub struct Tile<I: Isa, const ROWS: usize> {
+    isa: I,
+    vectors: usize,
+    sums: [[Floats<I>; MAX_TILE_VECTORS]; ROWS],
+}
+
+// Indexed loops with constant bounds are what the compiler unrolls most reliably.
+#[expect(clippy::needless_range_loop)]
+impl<I: Isa, const ROWS: usize> Tile<I, ROWS> {
+    #[inline(always)]
+    pub fn zero(isa: I, vectors: usize) -> Self {
+        Self { isa, vectors, sums: [[isa.simd().splat_f32s(0.0); MAX_TILE_VECTORS]; ROWS] }
+    }
+
+    #[inline(always)]
+    pub unsafe fn load(&mut self, source: Grid<f32>) {
+        for row in 0..ROWS {
+            for vector in 0..self.vectors {
+                // SAFETY: see `Tile`.
+                self.sums[row][vector] = unsafe { f32::load(self.isa, source.at(row, vector * I::LANES)) };
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub unsafe fn store(&self, target: Grid<f32>) {
+        for row in 0..ROWS {
+            for vector in 0..self.vectors {
+                // SAFETY: see `Tile`.
+                unsafe {
+                    target
+                        .at(row, vector * I::LANES)
+                        .cast::<Floats<I>>()
+                        .write_unaligned(self.sums[row][vector])
+                }
+            }
+        }
+    }
+
+    /// Adds `left` (rows by depth) times `right` (depth by width).
+    #[inline(always)]
+    pub unsafe fn multiply<E: Element>(
+        &mut self,
+        left: Grid<f32>,
+        right: Grid<E>,
+        depth: usize,
+        mut ahead: Prefetch,
+    ) {
+        let mut factors = self.sums[0];
+        for step in 0..depth {
+            ahead.after_reading(self.vectors * I::LANES * size_of::<E>());
+            // SAFETY: see `Tile`.
+            unsafe {
+                for vector in 0..self.vectors {
+                    factors[vector] = E::load(self.isa, right.at(step, vector * I::LANES));
+                }
+                self.add_outer_product(left.from(0, step), factors);
+            }
+        }
+    }
+
+    /// As `multiply`, where each element of `right` holds two consecutive depths in bf16.
+    #[inline(always)]
+    pub unsafe fn multiply_pairs(
+        &mut self,
+        left: Grid<f32>,
+        right: Grid<u32>,
+        pairs: usize,
+        mut ahead: Prefetch,
+    ) {
+        let mut factors = self.sums[0];
+        for step in 0..pairs {
+            ahead.after_reading(self.vectors * size_of::<Pairs<I>>());
+            for half in 0..2 {
+                // SAFETY: see `Tile`.
+                unsafe {
+                    for vector in 0..self.vectors {
+                        let both = right.at(step, vector * I::LANES).cast::<Pairs<I>>().read_unaligned();
+                        factors[vector] = self.isa.split_pairs(both)[half];
+                    }
+                    self.add_outer_product(left.from(0, 2 * step + half), factors);
+                }
+            }
+        }
+    }
+
+    /// As `multiply_pairs`, where `left` holds bf16 pairs too.
+    #[inline(always)]
+    pub unsafe fn dot_pairs(&mut self, left: Grid<u32>, right: Grid<u32>, pairs: usize, mut ahead: Prefetch) {
+        let simd = self.isa.simd();
+        let mut factors = [simd.splat_u32s(0); MAX_TILE_VECTORS];
+        for step in 0..pairs {
+            ahead.after_reading(self.vectors * size_of::<Pairs<I>>());
+            for vector in 0..self.vectors {
+                // SAFETY: see `Tile`.
+                factors[vector] =
+                    unsafe { right.at(step, vector * I::LANES).cast::<Pairs<I>>().read_unaligned() };
+            }
+            for row in 0..ROWS {
+                // SAFETY: see `Tile`.
+                let pair = simd.splat_u32s(unsafe { left.at(row, step).read() });
+                for vector in 0..self.vectors {
+                    self.sums[row][vector] =
+                        self.isa.dot_pairs(self.sums[row][vector], factors[vector], pair);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn add_outer_product(&mut self, column: Grid<f32>, factors: [Floats<I>; MAX_TILE_VECTORS]) {
+        let simd = self.isa.simd();
+        for row in 0..ROWS {
+            // SAFETY: see `Tile`.
+            let value = simd.splat_f32s(unsafe { column.at(row, 0).read() });
+            for vector in 0..self.vectors {
+                self.sums[row][vector] = simd.mad(value, factors[vector], self.sums[row][vector]);
+            }
+        }
+    }
+}
+
+/// Cuts `range` into the fewest pieces of at most `most`, as equal as can be.
+pub fn even_pieces(
+    range: Range<usize>,
+    most: usize,
+) -> impl ExactSizeIterator<Item = Range<usize>> + DoubleEndedIterator {
+    let count = range.len().div_ceil(most);
+    let (size, longer) = (range.len() / count.max(1), range.len() % count.max(1));
+    let edge = move |index: usize| range.start + index * size + index.min(longer);
+    (0..count).map(move |index| edge(index)..edge(index + 1))
+}

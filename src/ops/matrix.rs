@@ -1,0 +1,84 @@
+//! Weight matrices on their way from storage to an implementation's own layout.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use candle_core::{DType, Device, Tensor};
+use half::{bf16, f16};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    Bf16,
+    F16,
+    F32,
+}
+
+impl Precision {
+    pub const ALL: [Self; 3] = [Self::Bf16, Self::F16, Self::F32];
+
+    pub fn bytes(self) -> usize {
+        if self == Self::F32 { 4 } else { 2 }
+    }
+}
+
+/// A row-major matrix that is read a few rows at a time, so that loading never holds it twice.
+pub trait Matrix: Sync {
+    fn precision(&self) -> Precision;
+
+    /// Rows (the outputs of a linear layer) and columns (its inputs).
+    fn shape(&self) -> (usize, usize);
+
+    /// Fills `bytes` with these rows, little-endian.
+    fn read(&self, rows: Range<usize>, bytes: &mut [u8]) -> Result<()>;
+
+    /// The whole matrix in f32.
+    fn to_tensor(&self, device: &Device) -> Result<Tensor> {
+        let (rows, columns) = self.shape();
+        let mut bytes = vec![0; rows * columns * self.precision().bytes()];
+        self.read(0..rows, &mut bytes)?;
+        let dtype = match self.precision() {
+            Precision::Bf16 => DType::BF16,
+            Precision::F16 => DType::F16,
+            Precision::F32 => DType::F32,
+        };
+        Ok(Tensor::from_raw_buffer(&bytes, dtype, &[rows, columns], device)?.to_dtype(DType::F32)?)
+    }
+}
+
+/// A matrix of noise, for checks and benchmarks. Its products with unit inputs are near unit size.
+pub struct Synthetic {
+    pub precision: Precision,
+    pub rows: usize,
+    pub columns: usize,
+}
+
+impl Matrix for Synthetic {
+    fn precision(&self) -> Precision {
+        self.precision
+    }
+
+    fn shape(&self) -> (usize, usize) {
+        (self.rows, self.columns)
+    }
+
+    fn read(&self, rows: Range<usize>, bytes: &mut [u8]) -> Result<()> {
+        let scale = (self.columns as f32).sqrt().recip();
+        for (element, index) in
+            bytes.chunks_exact_mut(self.precision.bytes()).zip(rows.start * self.columns..)
+        {
+            let value = scale * noise(index as u64);
+            match self.precision {
+                Precision::Bf16 => element.copy_from_slice(&bf16::from_f32(value).to_le_bytes()),
+                Precision::F16 => element.copy_from_slice(&f16::from_f32(value).to_le_bytes()),
+                Precision::F32 => element.copy_from_slice(&value.to_le_bytes()),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A fixed, irregular number in [-2, 2) for each index.
+pub(super) fn noise(index: u64) -> f32 {
+    let mixed = index.wrapping_add(1).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    ((mixed ^ (mixed >> 29)).wrapping_mul(mixed | 1) >> 40) as f32 / (1 << 22) as f32 - 2.0
+}

@@ -1,0 +1,145 @@
+//! The few operations that a forward pass spends its time in.
+//!
+//! Activations are contiguous f32 tensors with one row per token of a flat batch.
+
+mod check;
+mod cpu;
+mod matrix;
+mod portable;
+mod workers;
+
+use anyhow::Result;
+use candle_core::{Device, Tensor};
+
+pub use check::synthetic;
+pub use cpu::{Cpu, Level};
+pub use matrix::{Matrix, Precision, Synthetic};
+pub use portable::Portable;
+pub use workers::Workers;
+
+/// Tokens in one block of the KV cache: two AVX-512 vectors of attention scores.
+pub const BLOCK_TOKENS: usize = 32;
+
+/// An index into the pool of KV blocks.
+pub type BlockId = u32;
+
+/// One implementation of the operations. [`Portable`] defines what each must compute.
+pub trait Ops: Send + 'static {
+    /// A weight matrix, in whatever form suits this implementation.
+    type Linear: Send;
+    /// The pool of KV blocks.
+    type Cache: Send;
+
+    fn device(&self) -> &Device;
+
+    fn load_linear(&self, matrix: &dyn Matrix) -> Result<Self::Linear>;
+
+    /// Reserves `blocks` blocks, which take up memory only once they are written.
+    fn new_cache(&self, heads: Heads, layers: usize, blocks: usize) -> Result<Self::Cache>;
+
+    fn copy_block(&self, cache: &mut Self::Cache, from: BlockId, to: BlockId) -> Result<()>;
+
+    /// Rows of the matrix, so that tied embeddings are held once.
+    fn lookup(&self, table: &Self::Linear, rows: &[u32]) -> Result<Tensor>;
+
+    /// `x` times the transposed matrix.
+    fn linear(&self, x: &Tensor, weights: &Self::Linear) -> Result<Tensor>;
+
+    /// As [`Ops::linear`], into the caller's memory.
+    fn linear_to_host(&self, x: &Tensor, weights: &Self::Linear, out: &mut [f32]) -> Result<()>;
+
+    /// `x + scale * update`.
+    fn add_scaled(&self, x: &Tensor, update: &Tensor, scale: f32) -> Result<Tensor>;
+
+    fn rms_norm(&self, x: &Tensor, norm: &Norm) -> Result<Tensor>;
+
+    /// `silu(gate) * up`, for rows that hold `gate` and then `up`.
+    fn gated(&self, x: &Tensor) -> Result<Tensor>;
+
+    /// Normalises (if asked) and rotates the query and key heads of rows laid out as [`Heads`] says.
+    /// The norm's weights cover all those heads.
+    fn rotary(&self, qkv: &Tensor, heads: Heads, angles: &Angles, norm: Option<&Norm>) -> Result<Tensor>;
+
+    /// Writes the rows' keys and values to the cache, then attends causally over the cache.
+    fn attention(
+        &self,
+        qkv: &Tensor,
+        cache: &mut Self::Cache,
+        layer: Attention,
+        runs: &[Run],
+    ) -> Result<Tensor>;
+}
+
+/// The layout of a projected row: all query heads, then the key heads, then the value heads.
+#[derive(Clone, Copy, Debug)]
+pub struct Heads {
+    pub query: usize,
+    pub key_value: usize,
+    pub size: usize,
+}
+
+impl Heads {
+    pub fn query_width(self) -> usize {
+        self.query * self.size
+    }
+
+    pub fn key_width(self) -> usize {
+        self.key_value * self.size
+    }
+
+    pub fn row_width(self) -> usize {
+        self.query_width() + 2 * self.key_width()
+    }
+
+    /// How many query heads share a key head.
+    pub fn group(self) -> usize {
+        self.query / self.key_value
+    }
+
+    /// The size of one block of the 16-bit cache.
+    pub fn block_bytes(self, layers: usize) -> usize {
+        layers * BLOCK_TOKENS * 2 * self.key_width() * size_of::<half::f16>()
+    }
+}
+
+pub struct Norm {
+    pub weight: Tensor,
+    pub epsilon: f32,
+}
+
+/// For each row, one angle per rotated pair of a head. Element `i` is paired with `i + pairs`.
+pub struct Angles {
+    pub cos: Tensor,
+    pub sin: Tensor,
+}
+
+/// What differs between the attention of one layer and another's.
+#[derive(Clone, Copy, Debug)]
+pub struct Attention {
+    pub layer: usize,
+    pub scale: f32,
+    /// How many of the latest tokens a token sees, itself included.
+    pub window: Option<usize>,
+}
+
+impl Attention {
+    fn first_visible(self, position: usize) -> usize {
+        self.window.map_or(0, |window| (position + 1).saturating_sub(window))
+    }
+}
+
+/// Consecutive rows of the batch that belong to one sequence.
+#[derive(Clone, Copy, Debug)]
+pub struct Run<'a> {
+    /// The position of the first row in its sequence.
+    pub start: usize,
+    pub rows: usize,
+    /// The sequence's blocks, from position 0.
+    pub blocks: &'a [BlockId],
+}
+
+impl Run<'_> {
+    pub fn positions(&self) -> std::ops::Range<usize> {
+        self.start..self.start + self.rows
+    }
+}

@@ -1,0 +1,157 @@
+//! The operations in plain candle: they run on any device, and are the oracle for the tuned ones.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use candle_core::{D, DType, Device, Tensor};
+
+use super::{Angles, Attention, BLOCK_TOKENS, BlockId, Heads, Matrix, Norm, Ops, Run};
+
+pub struct Portable(pub Device);
+
+pub struct Cache {
+    heads: Heads,
+    layers: usize,
+    /// By block and layer: for each token, its keys and then its values.
+    pages: HashMap<(BlockId, usize), Tensor>,
+}
+
+impl Cache {
+    fn write(&mut self, layer: usize, run: &Run, keys_and_values: &Tensor) -> Result<()> {
+        let largest = half::f16::MAX.to_f32();
+        let rows = keys_and_values.clamp(-largest, largest)?.to_dtype(DType::F16)?;
+        for (row, position) in run.positions().enumerate() {
+            let key = (run.blocks[position / BLOCK_TOKENS], layer);
+            let page = match self.pages.remove(&key) {
+                Some(page) => page,
+                None => Tensor::zeros((BLOCK_TOKENS, rows.dim(1)?), DType::F16, rows.device())?,
+            };
+            page.slice_set(&rows.narrow(0, row, 1)?, 0, position % BLOCK_TOKENS)?;
+            self.pages.insert(key, page);
+        }
+        Ok(())
+    }
+
+    /// The keys and the values up to the end of the run, each as (key head, token, element).
+    fn read(&self, layer: usize, run: &Run) -> Result<(Tensor, Tensor)> {
+        let tokens = run.positions().end;
+        let pages = run.blocks[..tokens.div_ceil(BLOCK_TOKENS)]
+            .iter()
+            .map(|&block| {
+                self.pages.get(&(block, layer)).context("a KV block was read before it was written")
+            })
+            .collect::<Result<Vec<_>>>()?;
+        let both = Tensor::cat(&pages, 0)?.narrow(0, 0, tokens)?.to_dtype(DType::F32)?;
+        let both = both.reshape((tokens, 2, self.heads.key_value, self.heads.size))?.permute((1, 2, 0, 3))?;
+        Ok((both.get(0)?.contiguous()?, both.get(1)?.contiguous()?))
+    }
+}
+
+fn normalize(x: &Tensor, weight: &Tensor, epsilon: f32) -> Result<Tensor> {
+    let root_mean_square = (x.sqr()?.mean_keepdim(D::Minus1)? + f64::from(epsilon))?.sqrt()?;
+    Ok(x.broadcast_div(&root_mean_square)?.broadcast_mul(weight)?)
+}
+
+fn causal_mask(layer: Attention, run: &Run, device: &Device) -> Result<Tensor> {
+    let tokens = run.positions().end;
+    let mask = run.positions().flat_map(|position| {
+        let visible = layer.first_visible(position)..=position;
+        (0..tokens).map(move |other| if visible.contains(&other) { 0.0 } else { f32::NEG_INFINITY })
+    });
+    Ok(Tensor::from_iter(mask, device)?.reshape((run.rows, tokens))?)
+}
+
+impl Ops for Portable {
+    type Linear = Tensor;
+    type Cache = Cache;
+
+    fn device(&self) -> &Device {
+        &self.0
+    }
+
+    fn load_linear(&self, matrix: &dyn Matrix) -> Result<Tensor> {
+        matrix.to_tensor(&self.0)
+    }
+
+    fn new_cache(&self, heads: Heads, layers: usize, _blocks: usize) -> Result<Cache> {
+        Ok(Cache { heads, layers, pages: HashMap::new() })
+    }
+
+    fn copy_block(&self, cache: &mut Cache, from: BlockId, to: BlockId) -> Result<()> {
+        for layer in 0..cache.layers {
+            let page =
+                cache.pages.get(&(from, layer)).context("a KV block was copied before it was written")?;
+            cache.pages.insert((to, layer), page.copy()?);
+        }
+        Ok(())
+    }
+
+    fn lookup(&self, table: &Tensor, rows: &[u32]) -> Result<Tensor> {
+        Ok(table.index_select(&Tensor::new(rows, &self.0)?, 0)?)
+    }
+
+    fn linear(&self, x: &Tensor, weights: &Tensor) -> Result<Tensor> {
+        Ok(x.matmul(&weights.t()?)?)
+    }
+
+    fn linear_to_host(&self, x: &Tensor, weights: &Tensor, out: &mut [f32]) -> Result<()> {
+        out.copy_from_slice(&self.linear(x, weights)?.flatten_all()?.to_vec1()?);
+        Ok(())
+    }
+
+    fn add_scaled(&self, x: &Tensor, update: &Tensor, scale: f32) -> Result<Tensor> {
+        Ok((x + (update * f64::from(scale))?)?)
+    }
+
+    fn rms_norm(&self, x: &Tensor, norm: &Norm) -> Result<Tensor> {
+        normalize(x, &norm.weight, norm.epsilon)
+    }
+
+    fn gated(&self, x: &Tensor) -> Result<Tensor> {
+        Ok(candle_nn::ops::swiglu(x)?)
+    }
+
+    fn rotary(&self, qkv: &Tensor, heads: Heads, angles: &Angles, norm: Option<&Norm>) -> Result<Tensor> {
+        let (rows, pairs) = angles.cos.dims2()?;
+        let rotated_width = heads.query_width() + heads.key_width();
+        let mut x = qkv.narrow(1, 0, rotated_width)?.reshape((rows, (), heads.size))?;
+        if let Some(norm) = norm {
+            x = normalize(&x, &norm.weight.reshape(((), heads.size))?, norm.epsilon)?;
+        }
+        let (cos, sin) = (angles.cos.unsqueeze(1)?, angles.sin.unsqueeze(1)?);
+        let (first, second) = (x.narrow(2, 0, pairs)?, x.narrow(2, pairs, pairs)?);
+        let mut parts = vec![
+            (first.broadcast_mul(&cos)? - second.broadcast_mul(&sin)?)?,
+            (second.broadcast_mul(&cos)? + first.broadcast_mul(&sin)?)?,
+        ];
+        if 2 * pairs < heads.size {
+            parts.push(x.narrow(2, 2 * pairs, heads.size - 2 * pairs)?);
+        }
+        let rotated = Tensor::cat(&parts, 2)?.reshape((rows, rotated_width))?;
+        Ok(Tensor::cat(&[rotated, qkv.narrow(1, rotated_width, heads.key_width())?], 1)?.contiguous()?)
+    }
+
+    fn attention(&self, qkv: &Tensor, cache: &mut Cache, layer: Attention, runs: &[Run]) -> Result<Tensor> {
+        let heads = cache.heads;
+        let mut first_row = 0;
+        let mut outputs = Vec::new();
+        for run in runs {
+            let rows = qkv.narrow(0, first_row, run.rows)?;
+            first_row += run.rows;
+            cache.write(layer.layer, run, &rows.narrow(1, heads.query_width(), 2 * heads.key_width())?)?;
+            let (keys, values) = cache.read(layer.layer, run)?;
+
+            let queries =
+                rows.narrow(1, 0, heads.query_width())?.reshape((run.rows, heads.query, heads.size))?;
+            let by_key_head = (heads.key_value, heads.group() * run.rows, ());
+            let scores = queries.transpose(0, 1)?.reshape(by_key_head)?.matmul(&keys.t()?)?;
+            let scores = (scores * f64::from(layer.scale))?.reshape((heads.query, run.rows, ()))?;
+            let weights =
+                candle_nn::ops::softmax_last_dim(&scores.broadcast_add(&causal_mask(layer, run, &self.0)?)?)?;
+            let output = weights.reshape(by_key_head)?.matmul(&values)?;
+            outputs
+                .push(output.reshape((heads.query, run.rows, ()))?.transpose(0, 1)?.reshape((run.rows, ()))?);
+        }
+        Ok(Tensor::cat(&outputs, 0)?)
+    }
+}

@@ -1,0 +1,190 @@
+//! The threads that run the kernels.
+//!
+//! A forward pass is hundreds of jobs of a few microseconds, so workers spin between jobs and sleep
+//! only when none has come for a while. Items come from a shared counter and a job ends when its
+//! items are done: a worker that lost its core to an HTTP thread holds nobody up unless it has one.
+
+use std::any::Any;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+const SPIN_TIME: Duration = Duration::from_millis(1);
+const SPINS_PER_YIELD: u32 = 256;
+/// Set in `Shared::unclaimed` when items are to be claimed singly.
+const SINGLY: usize = 1 << (usize::BITS - 1);
+
+pub struct Workers {
+    shared: Arc<Shared>,
+    threads: Vec<JoinHandle<()>>,
+    busy: AtomicBool,
+}
+
+#[derive(Default)]
+struct Shared {
+    threads: usize,
+    /// Valid for whoever holds a claim on some of its items.
+    job: AtomicPtr<Job<'static>>,
+    unclaimed: AtomicUsize,
+    unfinished: AtomicUsize,
+    sleepers: AtomicUsize,
+    closing: AtomicBool,
+}
+
+struct Job<'a> {
+    items: usize,
+    work: &'a (dyn Fn(Range<usize>) + Sync),
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+impl Workers {
+    /// `threads` counts the thread that submits jobs, which works on them too.
+    pub fn new(threads: usize) -> std::io::Result<Self> {
+        let shared = Arc::new(Shared { threads: threads.max(1), ..Shared::default() });
+        let mut workers = Self { shared, threads: Vec::new(), busy: AtomicBool::new(false) };
+        for index in 1..threads {
+            let shared = Arc::clone(&workers.shared);
+            workers
+                .threads
+                .push(thread::Builder::new().name(format!("worker-{index}")).spawn(move || shared.serve())?);
+        }
+        Ok(workers)
+    }
+
+    pub fn threads(&self) -> usize {
+        self.shared.threads
+    }
+
+    /// Covers `0..items` of equal cost with ranges that start long, so that memory is read in order,
+    /// and shrink, so that the threads finish together.
+    pub fn for_ranges(&self, items: usize, work: impl Fn(Range<usize>) + Sync) {
+        self.run(items, 0, &work);
+    }
+
+    /// Runs `work` on each of `items`, whose costs may differ.
+    pub fn for_each<T: Send>(&self, items: impl IntoIterator<Item = T>, work: impl Fn(T) + Sync) {
+        let items: Vec<_> = items.into_iter().map(|item| Mutex::new(Some(item))).collect();
+        self.run(items.len(), SINGLY, &|range| {
+            for item in &items[range] {
+                item.lock().unwrap_or_else(PoisonError::into_inner).take().map(&work);
+            }
+        });
+    }
+
+    fn run(&self, items: usize, flags: usize, work: &(dyn Fn(Range<usize>) + Sync)) {
+        if items <= 1 || self.threads.is_empty() || self.busy.swap(true, Acquire) {
+            return work(0..items);
+        }
+        let job = Job { items, work, panic: Mutex::new(None) };
+        let shared = &*self.shared;
+        shared.job.store(std::ptr::from_ref(&job).cast::<Job<'static>>().cast_mut(), Relaxed);
+        shared.unfinished.store(items, Relaxed);
+        shared.unclaimed.store(items | flags, SeqCst);
+        if shared.sleepers.load(SeqCst) > 0 {
+            self.wake();
+        }
+        shared.help();
+        while !spin_until(|| shared.unfinished.load(Acquire) == 0) {}
+        self.busy.store(false, Release);
+        if let Some(panic) = job.panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
+            resume_unwind(panic);
+        }
+    }
+
+    fn wake(&self) {
+        self.threads.iter().for_each(|handle| handle.thread().unpark());
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.shared.closing.store(true, SeqCst);
+        self.wake();
+    }
+}
+
+impl Shared {
+    fn has_work(&self) -> bool {
+        self.unclaimed.load(SeqCst) & !SINGLY > 0
+    }
+
+    fn serve(&self) {
+        while !self.closing.load(SeqCst) {
+            if spin_until(|| self.has_work()) {
+                self.help();
+            } else {
+                self.sleepers.fetch_add(1, SeqCst);
+                if !self.has_work() {
+                    thread::park();
+                }
+                self.sleepers.fetch_sub(1, SeqCst);
+            }
+        }
+    }
+
+    /// Works on the current job until all its items are claimed.
+    fn help(&self) {
+        let share = |state: usize| if state & SINGLY == 0 { state.div_ceil(2 * self.threads) } else { 1 };
+        let claim = |state: usize| (state & !SINGLY > 0).then(|| state - share(state));
+        while let Ok(state) = self.unclaimed.fetch_update(Acquire, Relaxed, claim) {
+            // SAFETY: `run` stored the job before it offered the items just claimed, and keeps it
+            // alive until they are counted as finished below.
+            let job = unsafe { &*self.job.load(Relaxed) };
+            let first = job.items - (state & !SINGLY);
+            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| (job.work)(first..first + share(state)))) {
+                *job.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(panic);
+            }
+            self.unfinished.fetch_sub(share(state), Release);
+        }
+    }
+}
+
+/// Whether `ready` came true within the spin time. Yields now and then, to share the core.
+fn spin_until(ready: impl Fn() -> bool) -> bool {
+    let mut deadline = None;
+    loop {
+        for _ in 0..SPINS_PER_YIELD {
+            if ready() {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+        let now = Instant::now();
+        if now > *deadline.get_or_insert(now + SPIN_TIME) {
+            return false;
+        }
+        thread::yield_now();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_item_runs_exactly_once() {
+        let workers = Workers::new(4).unwrap();
+        for items in 0..200 {
+            let counts: Vec<_> = (0..items).map(|_| AtomicUsize::new(0)).collect();
+            let count = |count: &AtomicUsize| _ = count.fetch_add(1, Relaxed);
+            workers.for_ranges(items, |range| counts[range].iter().for_each(count));
+            workers.for_each(&counts, count);
+            assert!(counts.iter().all(|count| count.load(Relaxed) == 2), "{items} items");
+        }
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_the_workers_go_on() {
+        let workers = Workers::new(3).unwrap();
+        assert!(
+            catch_unwind(AssertUnwindSafe(|| workers.for_each(0..9, |item| assert_ne!(item, 7)))).is_err()
+        );
+        // This ends only if three threads are at work together.
+        let barrier = std::sync::Barrier::new(3);
+        workers.for_each(0..3, |_| _ = barrier.wait());
+    }
+}

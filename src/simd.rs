@@ -1,0 +1,134 @@
+//! What pulp lacks for vector code that is written once for every instruction set.
+
+use pulp::{Scalar128b, Simd};
+
+/// An instruction set that this CPU is known to have.
+///
+/// Code gets its instructions only when it is inlined into [`Vectors::enable`], so functions that
+/// take a `Vectors` are `#[inline(always)]`, use plain loops, and are entered through [`vectorized`].
+pub trait Vectors: Simd {
+    /// Whether a fused multiply-add is one instruction, not a library call.
+    const FUSES: bool = true;
+
+    fn enable<R>(self, code: impl FnOnce() -> R) -> R;
+
+    /// `a * b + c`.
+    #[inline(always)]
+    fn mad(self, a: Self::f32s, b: Self::f32s, c: Self::f32s) -> Self::f32s {
+        if Self::FUSES { self.mul_add_f32s(a, b, c) } else { self.add_f32s(self.mul_f32s(a, b), c) }
+    }
+
+    /// `e^x` to a relative error of 3e-7. It is exactly 0 below -80, which keeps slow subnormal
+    /// numbers out of later products, and saturates at 88.
+    #[inline(always)]
+    fn exp(self, x: Self::f32s) -> Self::f32s {
+        // Adding this rounds to an integer and leaves it, with the exponent's bias, in the low bits.
+        const ROUNDER: f32 = 12_582_912.0 + 127.0;
+        const LN_2_PARTS: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+        const TAYLOR: [f32; 6] = [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+
+        let x = self.min_f32s(self.splat_f32s(88.0), x);
+        let rounded = self.mad(x, self.splat_f32s(std::f32::consts::LOG2_E), self.splat_f32s(ROUNDER));
+        let power = self.sub_f32s(rounded, self.splat_f32s(ROUNDER));
+        let mut rest = x;
+        for part in LN_2_PARTS {
+            rest = self.mad(power, self.splat_f32s(-part), rest);
+        }
+        let mut series = self.splat_f32s(1.0 / 720.0);
+        for coefficient in TAYLOR {
+            series = self.mad(series, rest, self.splat_f32s(coefficient));
+        }
+        let two_to_power = self.wrapping_dyn_shl_u32s(self.transmute_u32s_f32s(rounded), self.splat_u32s(23));
+        let result = self.mul_f32s(series, self.transmute_f32s_u32s(two_to_power));
+        self.select_f32s(self.less_than_f32s(x, self.splat_f32s(-80.0)), self.splat_f32s(0.0), result)
+    }
+
+    /// A vector of `tail`, which is shorter than one, followed by `filler`.
+    #[inline(always)]
+    fn padded(self, tail: &[f32], filler: f32) -> Self::f32s {
+        let mut vector = [self.splat_f32s(filler)];
+        bytemuck::cast_slice_mut(&mut vector)[..tail.len()].copy_from_slice(tail);
+        vector[0]
+    }
+}
+
+/// Arrays of four, which the compiler turns into the target's baseline vectors (SSE2 or NEON).
+impl Vectors for Scalar128b {
+    const FUSES: bool = cfg!(target_arch = "aarch64");
+
+    #[inline(never)]
+    fn enable<R>(self, code: impl FnOnce() -> R) -> R {
+        code()
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Vectors for pulp::x86::V3 {
+    #[inline(always)]
+    fn enable<R>(self, code: impl FnOnce() -> R) -> R {
+        self.vectorize(code)
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Vectors for pulp::x86::V4 {
+    #[inline(always)]
+    fn enable<R>(self, code: impl FnOnce() -> R) -> R {
+        self.vectorize(code)
+    }
+}
+
+#[cfg(test)]
+impl Vectors for pulp::Scalar512b {
+    const FUSES: bool = false;
+
+    #[inline(never)]
+    fn enable<R>(self, code: impl FnOnce() -> R) -> R {
+        code()
+    }
+}
+
+/// Evaluates an expression with the instructions of `$set`, which has an `enable` method.
+macro_rules! vectorized {
+    ($set:expr, $code:expr) => {
+        $set.enable(
+            #[inline(always)]
+            || $code,
+        )
+    };
+}
+
+/// Evaluates an expression with `$simd` bound to the widest [`Vectors`] of this CPU.
+macro_rules! with_widest {
+    (|$simd:ident| $code:expr) => {
+        match pulp::Arch::new() {
+            #[cfg(target_arch = "x86_64")]
+            pulp::Arch::V4($simd) => $crate::simd::vectorized!($simd, $code),
+            #[cfg(target_arch = "x86_64")]
+            pulp::Arch::V3($simd) => $crate::simd::vectorized!($simd, $code),
+            _ => {
+                let $simd = pulp::Scalar128b;
+                $crate::simd::vectorized!($simd, $code)
+            }
+        }
+    };
+}
+
+pub(crate) use {vectorized, with_widest};
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exp_is_accurate_and_exact_at_the_ends() {
+        let widest = |x: f32| with_widest!(|simd| simd.reduce_max_f32s(simd.exp(simd.splat_f32s(x))));
+        let generic = |x: f32| Scalar128b.exp(Scalar128b.splat_f32s(x)).0;
+        for exp in [&widest as &dyn Fn(f32) -> f32, &generic] {
+            for x in (-7999..8800).map(|hundredths| hundredths as f32 / 100.0) {
+                assert!((f64::from(exp(x)) / f64::from(x).exp() - 1.0).abs() < 3e-7, "exp({x})");
+            }
+            assert_eq!([exp(0.0), exp(-81.0), exp(f32::NEG_INFINITY)], [1.0, 0.0, 0.0]);
+        }
+    }
+}
