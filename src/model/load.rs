@@ -1,0 +1,100 @@
+//! Chooses the kernels, sizes the cache and the context, and loads a model.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use candle_core::Device;
+use indicatif::HumanBytes;
+
+use super::config::Config;
+use super::decoder::Decoder;
+use super::weights::Weights;
+use super::{BlockId, Folder, Model, ModelInfo, Workers};
+use crate::ops::{BLOCK_TOKENS, Cpu, Level, Portable};
+
+/// The default cache, where half of the memory left beside the weights allows it.
+const DEFAULT_CACHE_BYTES: u64 = 4 << 30;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Kernels {
+    /// The fastest level that this CPU has.
+    #[default]
+    Auto,
+    Tuned(Level),
+    Portable,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct LoadOptions {
+    pub kernels: Kernels,
+    pub cache_bytes: Option<u64>,
+    pub context_len: Option<usize>,
+}
+
+pub fn load(folder: &Folder, options: &LoadOptions, workers: &Arc<Workers>) -> Result<Box<dyn Model>> {
+    let config = Config::read(folder)?;
+    let weights = Weights::open(folder)?;
+    let block_bytes = config.heads.block_bytes(config.layers()) as u64;
+    let cache_bytes = options.cache_bytes.unwrap_or_else(|| default_cache_bytes(weights.bytes()));
+    let blocks = (cache_bytes / block_bytes).min(u64::from(BlockId::MAX - 1)) as usize;
+    ensure!(
+        blocks > 0,
+        "the KV cache must hold a block of {}; raise --kv-cache-size",
+        HumanBytes(block_bytes)
+    );
+    let info = ModelInfo {
+        vocab_size: config.vocab_size,
+        hidden_size: config.hidden_size,
+        context_len: context_len(&config, options.context_len, blocks * BLOCK_TOKENS)?,
+        block_tokens: BLOCK_TOKENS,
+        blocks,
+        attention_parity: config.attention_parity(),
+        reuses_prefixes: true,
+        drops_tails: true,
+    };
+
+    let level = match options.kernels {
+        Kernels::Auto => Level::available().first().copied(),
+        Kernels::Tuned(level) => Some(level),
+        Kernels::Portable => None,
+    };
+    let (kernels, model): (_, Box<dyn Model>) = match level {
+        Some(level) => {
+            let cpu = Cpu::new(level, Arc::clone(workers))?.checked()?;
+            (cpu.level().to_string(), Box::new(Decoder::load(cpu, config, &weights, info)?))
+        }
+        None => {
+            ("portable".to_owned(), Box::new(Decoder::load(Portable(Device::Cpu), config, &weights, info)?))
+        }
+    };
+    tracing::info!(
+        "kernels: {kernels}, threads: {}, KV cache: {} ({} tokens), context: {} tokens",
+        workers.threads(),
+        HumanBytes(blocks as u64 * block_bytes),
+        blocks * BLOCK_TOKENS,
+        model.info().context_len,
+    );
+    Ok(model)
+}
+
+/// No longer than the cache, so that whatever is admitted can finish.
+fn context_len(config: &Config, asked: Option<usize>, cache_tokens: usize) -> Result<usize> {
+    let Some(asked) = asked else { return Ok(config.max_positions.min(cache_tokens)) };
+    let longest = config.longest_context();
+    ensure!(
+        asked <= longest,
+        "--max-model-len is {asked}, but the model has only {longest} positions; lower it"
+    );
+    ensure!(
+        asked <= cache_tokens,
+        "--max-model-len is {asked}, but the KV cache holds only {cache_tokens} tokens; lower it or raise --kv-cache-size"
+    );
+    Ok(asked)
+}
+
+fn default_cache_bytes(weight_bytes: u64) -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let memory = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+    DEFAULT_CACHE_BYTES.min(memory.saturating_sub(weight_bytes) / 2)
+}

@@ -1,0 +1,73 @@
+//! Models: finding their files, reading their configuration, and the forward pass.
+
+mod config;
+mod decoder;
+mod family;
+mod folder;
+mod hub;
+mod load;
+mod rope;
+#[cfg(test)]
+mod tests;
+mod weights;
+
+use anyhow::Result;
+
+pub use self::folder::Folder;
+pub use self::hub::locate;
+pub use self::load::{Kernels, LoadOptions, load};
+pub use crate::ops::{BlockId, Workers};
+
+/// All that the engine knows of a model. The engine decides which blocks a sequence uses; the model
+/// owns what is in them.
+pub trait Model: Send {
+    fn info(&self) -> &ModelInfo;
+
+    /// Runs one flat batch, and remembers the rows that want logits.
+    fn forward(&mut self, batch: &[Span]) -> Result<()>;
+
+    /// Fills `out` with the logits of those remembered rows from `first` on. The caller asks in
+    /// slices, so that scoring a prompt does not take memory for prompt × vocabulary.
+    fn logits(&mut self, first: usize, out: &mut [f32]) -> Result<()>;
+
+    /// Copies a block that a forked sequence is about to write to.
+    fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()>;
+}
+
+#[derive(Clone, Debug)]
+pub struct ModelInfo {
+    /// Logits in a row, which may be more than the tokenizer has tokens.
+    pub vocab_size: usize,
+    /// The width of an [`Input::Embedding`].
+    pub hidden_size: usize,
+    pub context_len: usize,
+    pub block_tokens: usize,
+    pub blocks: usize,
+    /// The position at which a token's attention is as much work as the rest of its forward pass.
+    pub attention_parity: usize,
+    /// Whether a full block can serve another sequence that starts with the same tokens.
+    pub reuses_prefixes: bool,
+    /// Whether a sequence can take back its latest rows, by computing those positions again.
+    pub drops_tails: bool,
+}
+
+/// Consecutive rows of one sequence.
+pub struct Span<'a> {
+    /// The position of the first row.
+    pub start: usize,
+    pub rows: Vec<Row<'a>>,
+    /// The sequence's blocks, from position 0.
+    pub blocks: &'a [BlockId],
+}
+
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    pub input: Input<'a>,
+    pub wants_logits: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Input<'a> {
+    Token(u32),
+    Embedding(&'a [f32]),
+}
