@@ -36,8 +36,9 @@ impl Guard {
 
     /// Whether `rest` starts with a spelling, or would once a template joins more text to it.
     fn may_spell(&self, rest: &str) -> bool {
-        let (before, after) =
-            self.sorted_spellings.split_at(self.sorted_spellings.partition_point(|text| text.as_str() < rest));
+        let (before, after) = self
+            .sorted_spellings
+            .split_at(self.sorted_spellings.partition_point(|text| text.as_str() < rest));
         before.last().is_some_and(|text| rest.starts_with(text))
             || after.first().is_some_and(|text| text.starts_with(rest))
     }

@@ -3,17 +3,31 @@
 mod guard;
 mod stop;
 mod tokenizer;
+mod transcript;
 mod utf8;
 
 pub use guard::{GUARD, Guard};
 pub use stop::{StopMatcher, StopStrings};
 pub use tokenizer::Tokenizer;
+pub use transcript::{Stop, TextRules, Transcript};
 pub use utf8::Utf8Decoder;
 
 /// An index into the vocabulary.
 pub type TokenId = u32;
 
+/// The markers around a model's reasoning.
+pub const THINK_OPEN: &str = "<think>";
+pub const THINK_CLOSE: &str = "</think>";
+
+/// Whether `needle`, which is not empty, occurs in `bytes`.
+pub fn contains(bytes: &[u8], needle: &str) -> bool {
+    bytes.windows(needle.len()).any(|window| window == needle.as_bytes())
+}
+
 /// The length of the longest end of `text` that `marker` could still grow from.
 pub fn partial_marker_len(text: &str, marker: &str) -> usize {
-    (1..marker.len()).rev().find(|&len| marker.get(..len).is_some_and(|start| text.ends_with(start))).unwrap_or(0)
+    (1..marker.len())
+        .rev()
+        .find(|&len| marker.get(..len).is_some_and(|start| text.ends_with(start)))
+        .unwrap_or(0)
 }

@@ -12,7 +12,8 @@ impl Pattern {
     fn new(text: String) -> Self {
         let mut pattern = Self { fallback: vec![0; text.len() + 1], text };
         for len in 2..=pattern.text.len() {
-            pattern.fallback[len] = pattern.advance(pattern.fallback[len - 1], pattern.text.as_bytes()[len - 1]);
+            pattern.fallback[len] =
+                pattern.advance(pattern.fallback[len - 1], pattern.text.as_bytes()[len - 1]);
         }
         pattern
     }

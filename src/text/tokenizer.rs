@@ -48,7 +48,8 @@ impl Tokenizer {
     /// Tokenizes text in which a [`Guard`](super::Guard) has protected some spellings.
     pub fn encode_guarded(&self, text: &str, add_special_tokens: bool) -> Result<Vec<TokenId>> {
         let encode = || {
-            let mut pieces = self.inner.get_added_vocabulary().extract_and_normalize(self.inner.get_normalizer(), text);
+            let mut pieces =
+                self.inner.get_added_vocabulary().extract_and_normalize(self.inner.get_normalizer(), text);
             pieces.normalize(|piece| {
                 if piece.get().contains(guard::GUARD) {
                     piece.filter(guard::original_characters());
@@ -59,7 +60,11 @@ impl Tokenizer {
                 pre_tokenizer.pre_tokenize(&mut pieces)?;
             }
             pieces.tokenize(|piece| self.inner.get_model().tokenize(piece.get()))?;
-            self.inner.post_process(pieces.into_encoding(None, 0, OffsetType::None)?, None, add_special_tokens)
+            self.inner.post_process(
+                pieces.into_encoding(None, 0, OffsetType::None)?,
+                None,
+                add_special_tokens,
+            )
         };
         Ok(encode().map_err(anyhow::Error::from_boxed)?.get_ids().to_vec())
     }
@@ -72,6 +77,14 @@ impl Tokenizer {
     /// What the token adds to the text; for a special token, its spelling.
     pub fn bytes(&self, id: TokenId) -> &[u8] {
         self.tokens.get(id as usize).map_or(&[], |token| &token.bytes)
+    }
+
+    /// Whether encoding puts a space before a text and decoding drops it, as SentencePiece does.
+    pub fn strips_leading_space(&self) -> bool {
+        let spaced = self
+            .ids()
+            .find(|&id| matches!(self.bytes(id), [b' ', letter, ..] if letter.is_ascii_alphabetic()));
+        spaced.is_some_and(|id| self.decode(&[id]).is_ok_and(|text| !text.starts_with(' ')))
     }
 
     pub fn is_special(&self, id: TokenId) -> bool {
@@ -107,14 +120,23 @@ impl Tokenizer {
 fn token_table(tokenizer: &tokenizers::Tokenizer) -> Result<Vec<Token>> {
     let vocab = tokenizer.get_vocab(false);
     let added = tokenizer.get_added_tokens_decoder();
-    ensure!(vocab.values().chain(added.keys()).all(|&id| id < MAX_TOKEN_ID), "a token id is over {MAX_TOKEN_ID}");
-    let added_tokens: Vec<_> =
-        added.iter().map(|(id, token)| json!({"id": id, "content": token.content, "special": false})).collect();
+    ensure!(
+        vocab.values().chain(added.keys()).all(|&id| id < MAX_TOKEN_ID),
+        "a token id is over {MAX_TOKEN_ID}"
+    );
+    let added_tokens: Vec<_> = added
+        .iter()
+        .map(|(id, token)| json!({"id": id, "content": token.content, "special": false}))
+        .collect();
     let description =
         json!({"decoder": decoder(tokenizer)?, "added_tokens": added_tokens, "model": {"vocab": vocab}});
     let bytes = llguidance::token_bytes_from_tokenizer_json(&description)?;
     let is_special = |id| added.get(&id).is_some_and(|token| token.special);
-    Ok(bytes.into_iter().zip(0..).map(|(bytes, id)| Token { bytes: bytes.into(), special: is_special(id) }).collect())
+    Ok(bytes
+        .into_iter()
+        .zip(0..)
+        .map(|(bytes, id)| Token { bytes: bytes.into(), special: is_special(id) })
+        .collect())
 }
 
 /// The decoder, respelled as one of the two kinds that llguidance knows.

@@ -1,0 +1,42 @@
+//! From a row of logits to a token: processors, filters, the draw, and logprobs.
+
+mod logprobs;
+mod nucleus;
+mod params;
+mod pipeline;
+mod processor;
+mod processors;
+mod registry;
+mod sampler;
+mod scan;
+#[cfg(test)]
+mod tests;
+
+pub use logprobs::{Logprobs, Scored};
+pub use params::{Filters, NucleusDecay, Penalty, SamplingParams};
+pub use pipeline::{Distribution, Pipeline};
+pub use processor::{History, LogitsProcessor};
+pub use registry::{Invocation, ProcessorArgs, Registry};
+pub use sampler::Dice;
+
+/// Why no token could be chosen.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum SamplingError {
+    #[error("the request's constraints and bans together leave no token to choose")]
+    NoValidToken,
+    #[error("the logits are not finite: the model or its input overflowed")]
+    NotFinite,
+}
+
+/// The logit of a token that must not be chosen.
+const BANNED: f32 = f32::NEG_INFINITY;
+
+/// Still finite once divided by the lowest temperature.
+const LARGEST_LOGIT: f32 = 1e30;
+
+/// Changes a logit, unless it is banned. No penalty, however large, turns into a ban or a NaN.
+fn adjust(logit: &mut f32, change: impl FnOnce(f64) -> f64) {
+    if *logit != BANNED {
+        *logit = (change(f64::from(*logit)) as f32).clamp(-LARGEST_LOGIT, LARGEST_LOGIT);
+    }
+}

@@ -1,0 +1,119 @@
+//! Turns one choice's tokens into text, and finds where it ends.
+
+use std::sync::Arc;
+
+use super::{StopMatcher, StopStrings, TokenId, Tokenizer, Utf8Decoder};
+
+/// A request's rules for which tokens show in the text and what ends it.
+pub struct TextRules {
+    pub tokenizer: Arc<Tokenizer>,
+    pub skip_special_tokens: bool,
+    /// Special tokens that show all the same, because the text will be parsed for them.
+    pub markers: Vec<TokenId>,
+    pub eos: Vec<TokenId>,
+    pub ignore_eos: bool,
+    pub stop_tokens: Vec<TokenId>,
+    pub stop_strings: StopStrings,
+    pub include_stop: bool,
+}
+
+/// What ended a text.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Stop {
+    /// An EOS token, or the end of a grammar.
+    Natural,
+    Token(TokenId),
+    String(String),
+}
+
+impl TextRules {
+    /// No stops but EOS, and special tokens left out.
+    pub fn new(tokenizer: Arc<Tokenizer>, eos: Vec<TokenId>) -> Self {
+        Self {
+            tokenizer,
+            skip_special_tokens: true,
+            markers: Vec::new(),
+            eos,
+            ignore_eos: false,
+            stop_tokens: Vec::new(),
+            stop_strings: StopStrings::default(),
+            include_stop: false,
+        }
+    }
+
+    /// What the token adds to the text.
+    pub fn bytes(&self, token: TokenId) -> &[u8] {
+        let is_hidden =
+            self.skip_special_tokens && self.tokenizer.is_special(token) && !self.markers.contains(&token);
+        if is_hidden { &[] } else { self.tokenizer.bytes(token) }
+    }
+
+    /// Every token that ends the text by itself, and EOS even when it is ignored.
+    pub fn ending_tokens(&self) -> Vec<TokenId> {
+        let spelled = self.tokenizer.ids().filter(|&token| self.spelled_stop(token).is_some());
+        self.eos.iter().chain(&self.stop_tokens).copied().chain(spelled).collect()
+    }
+
+    fn spelled_stop(&self, token: TokenId) -> Option<&str> {
+        let spelling = self.tokenizer.is_special(token).then(|| self.tokenizer.bytes(token))?;
+        self.stop_strings.iter().find(|stop| stop.as_bytes() == spelling)
+    }
+
+    /// The stop that this token is, and the text that `include_stop` keeps of it.
+    fn stop_at(&self, token: TokenId) -> Option<(Stop, &[u8])> {
+        if let Some(stop) = self.spelled_stop(token) {
+            Some((Stop::String(stop.to_owned()), stop.as_bytes()))
+        } else if !self.ignore_eos && self.eos.contains(&token) {
+            Some((Stop::Natural, self.bytes(token)))
+        } else {
+            self.stop_tokens.contains(&token).then(|| (Stop::Token(token), self.bytes(token)))
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Transcript {
+    rules: Arc<TextRules>,
+    matcher: StopMatcher,
+    /// Bytes that may be the start of a stop string.
+    held: Vec<u8>,
+    decoder: Utf8Decoder,
+}
+
+impl Transcript {
+    pub fn new(rules: Arc<TextRules>) -> Self {
+        Self {
+            matcher: rules.stop_strings.matcher(),
+            rules,
+            held: Vec::new(),
+            decoder: Utf8Decoder::default(),
+        }
+    }
+
+    /// The text that is now certain, and the stop if the token ends the text.
+    pub fn push(&mut self, token: TokenId) -> (String, Option<Stop>) {
+        if let Some((stop, bytes)) = self.rules.stop_at(token) {
+            if self.rules.include_stop {
+                self.held.extend_from_slice(bytes);
+            }
+            return (self.finish(), Some(stop));
+        }
+        let bytes = self.rules.bytes(token);
+        if let Some((stop, read)) = self.matcher.push(bytes) {
+            let stop = stop.to_owned();
+            self.held.extend_from_slice(&bytes[..read]);
+            if !self.rules.include_stop {
+                self.held.truncate(self.held.len() - stop.len());
+            }
+            return (self.finish(), Some(Stop::String(stop)));
+        }
+        self.held.extend_from_slice(bytes);
+        let certain = self.held.drain(..self.held.len() - self.matcher.undecided());
+        (self.decoder.push(certain.as_slice()), None)
+    }
+
+    /// Whatever was held back.
+    pub fn finish(&mut self) -> String {
+        self.decoder.push(&std::mem::take(&mut self.held)) + &self.decoder.finish()
+    }
+}
