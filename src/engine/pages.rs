@@ -1,0 +1,96 @@
+//! A sequence as the scheduler sees it: tokens that are known, and how many of them are computed.
+
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use super::blocks::{BlockHash, BlockTable};
+use crate::model::BlockId;
+use crate::text::TokenId;
+
+/// Keyed anew in each process, so that nobody can craft two prefixes with one hash.
+fn hash_of(value: impl Hash) -> BlockHash {
+    static KEYS: LazyLock<[RandomState; 2]> = LazyLock::new(Default::default);
+    KEYS.iter().fold(0, |hash, key| hash << 64 | BlockHash::from(key.hash_one(&value)))
+}
+
+#[derive(Clone)]
+pub struct Pages {
+    pub tokens: Vec<TokenId>,
+    /// Tokens whose keys and values are in the blocks.
+    pub computed: usize,
+    /// Rows that the coming step computes.
+    pub scheduled: usize,
+    table: BlockTable,
+    block_tokens: usize,
+    /// The hash that the chain starts from. Absent for a sequence that stays out of the cache.
+    root: Option<BlockHash>,
+    hashes: Vec<BlockHash>,
+}
+
+impl Pages {
+    pub fn new(tokens: Vec<TokenId>, table: BlockTable, block_tokens: usize) -> Self {
+        Self { tokens, computed: 0, scheduled: 0, table, block_tokens, root: None, hashes: Vec::new() }
+    }
+
+    /// Shares full blocks with the sequences of equal salt.
+    pub fn cached(self, salt: Option<&str>) -> Self {
+        Self { root: Some(hash_of(salt)), ..self }
+    }
+
+    pub fn blocks(&self) -> &[BlockId] {
+        self.table.ids()
+    }
+
+    pub fn gap(&self) -> usize {
+        self.tokens.len() - self.computed
+    }
+
+    pub fn blocks_needed(&self) -> usize {
+        self.tokens.len().div_ceil(self.block_tokens)
+    }
+
+    /// The blocks that the cache may supply: the last token must be computed, for its logits.
+    pub fn reusable(&mut self) -> &[BlockHash] {
+        self.hashes(0..(self.tokens.len() - 1) / self.block_tokens)
+    }
+
+    /// The blocks that the coming step fills.
+    pub fn filling(&mut self) -> &[BlockHash] {
+        self.hashes(self.computed / self.block_tokens..(self.computed + self.scheduled) / self.block_tokens)
+    }
+
+    fn hashes(&mut self, blocks: Range<usize>) -> &[BlockHash] {
+        let Some(root) = self.root else { return &[] };
+        for tokens in self.tokens.chunks_exact(self.block_tokens).take(blocks.end).skip(self.hashes.len()) {
+            self.hashes.push(hash_of((self.hashes.last().unwrap_or(&root), tokens)));
+        }
+        &self.hashes[blocks]
+    }
+
+    /// Starts from the first `blocks` of the reusable ones.
+    pub fn adopt(&mut self, blocks: usize) {
+        self.table.adopt(&self.hashes[..blocks]);
+        self.computed = self.table.ids().len() * self.block_tokens;
+    }
+
+    /// Makes room for all known tokens, if the pool has it.
+    pub fn reserve(&mut self, copies: &mut Vec<(BlockId, BlockId)>) -> bool {
+        self.table.reserve(self.blocks_needed(), self.computed / self.block_tokens, copies)
+    }
+
+    /// Counts the scheduled rows as computed.
+    pub fn commit(&mut self) {
+        let first = self.computed / self.block_tokens;
+        for index in first..first + self.filling().len() {
+            self.table.publish(index, self.hashes[index]);
+        }
+        self.computed += std::mem::take(&mut self.scheduled);
+    }
+
+    /// Gives the blocks back. The tokens stay, to be computed again.
+    pub fn evict(&mut self) {
+        self.table.clear();
+        (self.computed, self.scheduled) = (0, 0);
+    }
+}

@@ -1,0 +1,110 @@
+//! What goes into the engine, and what comes out.
+
+use std::sync::Arc;
+
+use crate::sampling::{Pipeline, SamplingError, Scored};
+use crate::text::{Stop, TextRules, TokenId};
+
+/// A checked request: every prompt is non-empty and fits the context with its `max_tokens`.
+pub struct Request {
+    pub prompts: Vec<Prompt>,
+    /// Each sequence starts from a copy.
+    pub pipeline: Pipeline,
+    pub text: Arc<TextRules>,
+    pub search: Search,
+    /// Whether to score the prompts' tokens, and with how many alternatives.
+    pub prompt_logprobs: Option<usize>,
+    /// Lower is admitted first and preempted last.
+    pub priority: i64,
+    pub cache_salt: Option<String>,
+}
+
+pub struct Prompt {
+    pub input: PromptInput,
+    pub max_tokens: usize,
+}
+
+#[derive(Clone)]
+pub enum PromptInput {
+    Tokens(Arc<[TokenId]>),
+    /// This many rows of the model's hidden size.
+    Embeddings {
+        rows: usize,
+        values: Arc<[f32]>,
+    },
+}
+
+impl PromptInput {
+    pub fn rows(&self) -> usize {
+        match self {
+            Self::Tokens(tokens) => tokens.len(),
+            Self::Embeddings { rows, .. } => *rows,
+        }
+    }
+
+    pub fn tokens(&self) -> &[TokenId] {
+        match self {
+            Self::Tokens(tokens) => tokens,
+            Self::Embeddings { .. } => &[],
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Search {
+    /// Choice `i` of each prompt is seeded with `seed + i`.
+    Sample { choices: usize, seed: Option<i64> },
+    /// Needs a greedy pipeline that takes logprobs.
+    Beam { width: usize, length_penalty: f32 },
+}
+
+impl Search {
+    /// Choices for each prompt.
+    pub fn choices(self) -> usize {
+        match self {
+            Self::Sample { choices, .. } | Self::Beam { width: choices, .. } => choices,
+        }
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Event {
+    /// A prompt has been read. This comes before any output of its choices.
+    PromptRead {
+        prompt: usize,
+        cached_tokens: usize,
+        /// If asked for: one for each token but the first.
+        scores: Vec<Scored>,
+    },
+    /// `choice` is the prompt's number times the choices for each, plus the choice's own.
+    Output { choice: usize, output: Output },
+    /// The last event of a request that failed.
+    Failed(Failure),
+}
+
+/// One step of a choice.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Output {
+    /// Absent only when a choice ends without generating anything.
+    pub token: Option<TokenId>,
+    pub score: Option<Scored>,
+    /// The text that became certain, which may lag behind the tokens.
+    pub text: String,
+    pub finish: Option<Finish>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Finish {
+    Stop(Stop),
+    Length,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Sampling(#[from] SamplingError),
+    #[error("the engine failed: {0}")]
+    Fault(String),
+    #[error("the engine has stopped")]
+    EngineStopped,
+}

@@ -1,0 +1,147 @@
+//! One step of the engine: schedule, run the model, and hand each task its logits.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use super::pages::Pages;
+use super::scheduler::Scheduler;
+use super::sequence::Sequence;
+use super::task::{Assignment, Rank, Task};
+use super::{Failure, Limits, Outlet, PromptInput, Request, Stats};
+use crate::model::{BlockId, Model, ModelInfo, Workers};
+
+/// Rows of logits in memory at once: enough to keep the output layer busy with arithmetic.
+const LOGIT_ROWS: usize = 48;
+
+/// The engine without its thread.
+pub struct Stepper {
+    model: Box<dyn Model>,
+    workers: Arc<Workers>,
+    scheduler: Scheduler,
+    arrivals: u64,
+    logits: Vec<f32>,
+}
+
+/// A row that wants logits.
+#[derive(Clone, Copy)]
+struct Wanted {
+    task: usize,
+    sequence: usize,
+    position: usize,
+}
+
+impl Stepper {
+    pub fn new(model: Box<dyn Model>, workers: Arc<Workers>, limits: Limits) -> Self {
+        Self {
+            scheduler: Scheduler::new(limits, model.info().clone()),
+            model,
+            workers,
+            arrivals: 0,
+            logits: Vec::new(),
+        }
+    }
+
+    pub fn info(&self) -> &ModelInfo {
+        self.model.info()
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.scheduler.stats()
+    }
+
+    pub fn submit(&mut self, request: Request, outlet: Outlet) {
+        let Request { prompts, pipeline, text, search, prompt_logprobs, priority, cache_salt } = request;
+        let (outlet, info) = (Arc::new(outlet), self.model.info());
+        self.arrivals += 1;
+        for (number, prompt) in prompts.into_iter().enumerate() {
+            let pages = |tokens| Pages::new(tokens, self.scheduler.pool.table(), info.block_tokens);
+            let pages = match &prompt.input {
+                PromptInput::Tokens(tokens) if info.reuses_prefixes => {
+                    pages(tokens.to_vec()).cached(cache_salt.as_deref())
+                }
+                PromptInput::Tokens(tokens) => pages(tokens.to_vec()),
+                PromptInput::Embeddings { rows, .. } => pages(vec![0; *rows]),
+            };
+            let sequence = Sequence::new(&prompt, pages, pipeline.clone(), Arc::clone(&text));
+            let rank = Rank { priority, arrival: self.arrivals, choice: number * search.choices() };
+            let assignment =
+                Assignment { outlet: Arc::clone(&outlet), number, prompt, search, prompt_logprobs };
+            self.scheduler.enqueue(Task::new(rank, assignment, sequence));
+        }
+    }
+
+    /// Returns false when there is nothing to do until a request arrives or a reader catches up.
+    pub fn step(&mut self) -> bool {
+        self.scheduler.remove_ended();
+        let copies = self.scheduler.plan();
+        if self.scheduler.running.is_empty() {
+            return false;
+        }
+        if let Err(failure) =
+            contained(|| self.compute(&copies).map_err(|error| Failure::Fault(format!("{error:#}"))))
+        {
+            // The model cannot say whose row was at fault.
+            tracing::error!("{failure}");
+            self.scheduler.running.iter().for_each(|task| task.outlet().fail(failure.clone()));
+        }
+        let forks: Vec<_> = self.scheduler.running.iter_mut().flat_map(|task| task.forks.drain(..)).collect();
+        self.scheduler.remove_ended();
+        forks.into_iter().filter(|fork| !fork.is_over()).for_each(|fork| self.scheduler.add_fork(fork));
+        true
+    }
+
+    fn compute(&mut self, copies: &[(BlockId, BlockId)]) -> anyhow::Result<()> {
+        for &(from, to) in copies {
+            self.model.copy_block(from, to)?;
+        }
+        let (mut batch, mut wanted) = (Vec::new(), Vec::new());
+        for (task, running) in self.scheduler.running.iter().enumerate() {
+            for (sequence, span) in running.spans() {
+                let positions = span.rows.iter().zip(span.start..).filter(|(row, _)| row.wants_logits);
+                wanted.extend(positions.map(|(_, position)| Wanted { task, sequence, position }));
+                batch.push(span);
+            }
+        }
+        self.model.forward(&batch)?;
+        self.scheduler.running.iter_mut().flat_map(Task::pages).for_each(Pages::commit);
+        for (slice, rows) in wanted.chunks(LOGIT_ROWS).enumerate() {
+            self.hand_out_logits(slice * LOGIT_ROWS, rows)?;
+        }
+        Ok(())
+    }
+
+    /// Tasks work in parallel, each on its own rows in order. A task's failure is its request's alone.
+    fn hand_out_logits(&mut self, first: usize, rows: &[Wanted]) -> anyhow::Result<()> {
+        let vocab_size = self.model.info().vocab_size;
+        self.logits.resize(self.logits.len().max(rows.len() * vocab_size), 0.0);
+        let logits = &mut self.logits[..rows.len() * vocab_size];
+        self.model.logits(first, logits)?;
+
+        let mut logits = logits.chunks_exact_mut(vocab_size);
+        let mut by_task = rows.chunk_by(|a, b| a.task == b.task).peekable();
+        let shares = self.scheduler.running.iter_mut().enumerate().filter_map(|(index, task)| {
+            let rows = by_task.next_if(|rows| rows[0].task == index)?;
+            Some((task, rows.iter().zip(&mut logits).collect::<Vec<_>>()))
+        });
+        self.workers.for_each(shares, |(task, rows)| {
+            for (row, logits) in rows {
+                if !task.is_over()
+                    && let Err(failure) =
+                        contained(|| Ok(task.take_logits(row.sequence, row.position, logits)?))
+                {
+                    task.outlet().fail(failure);
+                }
+            }
+        });
+        Ok(())
+    }
+}
+
+/// Turns a panic into a failure.
+fn contained(work: impl FnOnce() -> Result<(), Failure>) -> Result<(), Failure> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message =
+            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(Failure::Fault(message.unwrap_or("a panic").to_owned()))
+    })
+}

@@ -1,0 +1,240 @@
+//! The unit of scheduling: one choice, or all the beams of one prompt.
+
+use std::sync::Arc;
+
+use super::beam::BeamSearch;
+use super::pages::Pages;
+use super::sequence::Sequence;
+use super::{Event, Finish, Outlet, Output, Prompt, PromptInput, Search};
+use crate::model::{Input, Row, Span};
+use crate::sampling::{Dice, Distribution, Logprobs, SamplingError, Scored};
+
+/// A sequence with at most this many tokens to compute counts as decoding.
+const DECODE_GAP: usize = 32;
+
+/// Lower ranks are admitted first and preempted last.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    pub priority: i64,
+    pub arrival: u64,
+    /// The number of the task's first choice within its request.
+    pub choice: usize,
+}
+
+/// What the tasks of one prompt have in common.
+pub struct Assignment {
+    pub outlet: Arc<Outlet>,
+    pub number: usize,
+    pub prompt: Prompt,
+    pub search: Search,
+    pub prompt_logprobs: Option<usize>,
+}
+
+pub struct Task {
+    pub rank: Rank,
+    assignment: Arc<Assignment>,
+    /// One, or the live beams; none once the task is done.
+    sequences: Vec<Sequence>,
+    mode: Mode,
+    /// Until the prompt has been read.
+    reading: Option<Reading>,
+    /// The prompt's other choices, just forked, for the scheduler to take.
+    pub forks: Vec<Task>,
+}
+
+enum Mode {
+    Sample(Dice),
+    /// With the sequence to start again from.
+    Beams(Box<(BeamSearch, Sequence)>),
+}
+
+#[derive(Default)]
+struct Reading {
+    cached_tokens: Option<usize>,
+    scores: Vec<Scored>,
+}
+
+impl Task {
+    pub fn new(rank: Rank, assignment: Assignment, sequence: Sequence) -> Self {
+        let mode = match assignment.search {
+            Search::Sample { seed, .. } => Mode::Sample(dice(seed, 0)),
+            Search::Beam { width, length_penalty } => {
+                Mode::Beams(Box::new((BeamSearch::new(width, length_penalty), sequence.clone())))
+            }
+        };
+        let reading = Some(Reading::default());
+        Self {
+            rank,
+            assignment: Arc::new(assignment),
+            sequences: vec![sequence],
+            mode,
+            reading,
+            forks: Vec::new(),
+        }
+    }
+
+    pub fn outlet(&self) -> &Outlet {
+        &self.assignment.outlet
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.sequences.is_empty() || self.outlet().is_over()
+    }
+
+    /// How many sequences the task may come to have.
+    pub fn width(&self) -> usize {
+        match &self.mode {
+            Mode::Sample(_) => 1,
+            Mode::Beams(beams) => beams.0.width,
+        }
+    }
+
+    pub fn pages(&mut self) -> impl Iterator<Item = &mut Pages> {
+        self.sequences.iter_mut().map(|sequence| &mut sequence.pages)
+    }
+
+    pub fn is_decoding(&self) -> bool {
+        self.sequences.iter().all(|sequence| sequence.generated() > 0 && sequence.pages.gap() <= DECODE_GAP)
+    }
+
+    /// Scoring needs the logits of every row, so it cannot skip any.
+    pub fn reads_cache(&self) -> bool {
+        self.first_unscored().is_none()
+    }
+
+    fn first_unscored(&self) -> Option<usize> {
+        self.assignment.prompt_logprobs.and(self.reading.as_ref()).map(|reading| reading.scores.len())
+    }
+
+    pub fn admitted(&mut self, cached_tokens: usize) {
+        if let Some(reading) = &mut self.reading {
+            reading.cached_tokens.get_or_insert(cached_tokens);
+        }
+    }
+
+    /// Gives up all blocks. A search starts over, since its beams could not be recomputed one by
+    /// one and still share their blocks; it has sent nothing yet, and will take the same course.
+    pub fn evict(&mut self) {
+        if let Mode::Beams(beams) = &mut self.mode {
+            beams.0.restart();
+            self.sequences = vec![beams.1.clone()];
+        }
+        self.pages().for_each(Pages::evict);
+    }
+
+    /// The scheduled rows, with the index of their sequence.
+    pub fn spans(&self) -> impl Iterator<Item = (usize, Span<'_>)> {
+        let scheduled =
+            self.sequences.iter().enumerate().filter(|(_, sequence)| sequence.pages.scheduled > 0);
+        scheduled.map(|(index, Sequence { pages, .. })| {
+            let first_wanted = self.first_unscored().unwrap_or(pages.tokens.len() - 1);
+            let row = |position: usize| {
+                let input = match &self.assignment.prompt.input {
+                    PromptInput::Embeddings { rows, values } if position < *rows => {
+                        let width = values.len() / rows;
+                        Input::Embedding(&values[position * width..][..width])
+                    }
+                    _ => Input::Token(pages.tokens[position]),
+                };
+                Row { input, wants_logits: position >= first_wanted }
+            };
+            let rows = (pages.computed..pages.computed + pages.scheduled).map(row).collect();
+            (index, Span { start: pages.computed, rows, blocks: pages.blocks() })
+        })
+    }
+
+    /// Uses the logits of one row that wanted them. Rows come in the order of `spans`.
+    pub fn take_logits(
+        &mut self,
+        sequence: usize,
+        position: usize,
+        logits: &mut [f32],
+    ) -> Result<(), SamplingError> {
+        let assignment = Arc::clone(&self.assignment);
+        if let Some(mut reading) = self.reading.take() {
+            if let Some((alternatives, &next)) =
+                assignment.prompt_logprobs.zip(assignment.prompt.input.tokens().get(position + 1))
+            {
+                reading.scores.push(Logprobs::new(&*logits, alternatives)?.score(next));
+                self.reading = Some(reading);
+                return Ok(());
+            }
+            let cached_tokens = reading.cached_tokens.unwrap_or(0);
+            self.outlet().send(Event::PromptRead {
+                prompt: assignment.number,
+                cached_tokens,
+                scores: reading.scores,
+            });
+        }
+        if assignment.prompt.max_tokens == 0 {
+            let output =
+                Output { token: None, score: None, text: String::new(), finish: Some(Finish::Length) };
+            (0..assignment.search.choices()).for_each(|choice| self.send(choice, output.clone()));
+            self.sequences.clear();
+            return Ok(());
+        }
+        match &mut self.mode {
+            Mode::Sample(_) => self.sample(logits),
+            Mode::Beams(beams) => {
+                beams.0.extend(sequence, &mut self.sequences[sequence], logits)?;
+                if sequence + 1 == self.sequences.len() { self.advance_beams() } else { Ok(()) }
+            }
+        }
+    }
+
+    fn sample(&mut self, logits: &mut [f32]) -> Result<(), SamplingError> {
+        let distribution = self.sequences[0].process(logits)?;
+        // All choices draw their first token from this one row, and go on from the prompt's blocks.
+        if let (0, Search::Sample { choices, seed }) = (self.sequences[0].generated(), self.assignment.search)
+        {
+            for choice in 1..choices {
+                let mut fork = Self {
+                    rank: Rank { choice: self.rank.choice + choice, ..self.rank },
+                    assignment: Arc::clone(&self.assignment),
+                    sequences: self.sequences.clone(),
+                    mode: Mode::Sample(dice(seed, choice)),
+                    reading: None,
+                    forks: Vec::new(),
+                };
+                fork.draw(&distribution);
+                self.forks.push(fork);
+            }
+        }
+        self.draw(&distribution);
+        Ok(())
+    }
+
+    fn draw(&mut self, distribution: &Distribution) {
+        let (Mode::Sample(dice), [sequence]) = (&self.mode, self.sequences.as_mut_slice()) else { return };
+        let output = sequence.accept(distribution.pick(dice.roll(sequence.generated())), distribution);
+        if output.finish.is_some() {
+            self.sequences.clear();
+        }
+        self.send(0, output);
+    }
+
+    fn advance_beams(&mut self) -> Result<(), SamplingError> {
+        let Mode::Beams(beams) = &mut self.mode else { return Ok(()) };
+        self.sequences = beams.0.advance();
+        if !self.sequences.is_empty() && !beams.0.is_decided(self.assignment.prompt.max_tokens) {
+            return Ok(());
+        }
+        self.sequences.clear();
+        let results: Vec<Vec<_>> = beams.0.results().map(Iterator::collect).collect();
+        if results.is_empty() {
+            return Err(SamplingError::NoValidToken);
+        }
+        for (choice, outputs) in results.into_iter().enumerate() {
+            outputs.into_iter().for_each(|output| self.send(choice, output));
+        }
+        Ok(())
+    }
+
+    fn send(&self, choice: usize, output: Output) {
+        self.outlet().send(Event::Output { choice: self.rank.choice + choice, output });
+    }
+}
+
+fn dice(seed: Option<i64>, choice: usize) -> Dice {
+    Dice::new(seed.map_or_else(rand::random, |seed| seed.wrapping_add(choice as i64).cast_unsigned()))
+}
