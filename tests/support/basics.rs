@@ -29,7 +29,8 @@ pub fn tokenizer_json(words: &[&str], special: &[&str], added: &[&str]) -> Strin
                    "single_word": false, "lstrip": false, "rstrip": false, "normalized": false})
         })
         .collect();
-    let byte_level = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true});
+    let byte_level =
+        json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true});
     json!({
         "version": "1.0", "added_tokens": added_tokens, "pre_tokenizer": byte_level, "decoder": byte_level,
         "model": {"type": "BPE", "vocab": vocab, "merges": [], "ignore_merges": true},

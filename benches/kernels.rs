@@ -1,0 +1,171 @@
+//! This machine's limits, then each hot operation and whole steps as a share of them.
+//!
+//! `cargo bench --bench kernels [-- LEVEL]`. Shapes are SmolLM2-135M's. A piece of work cannot take
+//! less than the longer of its arithmetic at the peak rate and its reads at the full bandwidth.
+
+mod support;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use sconce::internal::*;
+use support::{MODEL, median_seconds};
+
+const HIDDEN: usize = 576;
+const MLP: usize = 1536;
+const LAYERS: usize = 30;
+const VOCABULARY: usize = 49_152;
+const HEADS: Heads = Heads { query: 9, key_value: 3, size: 64 };
+/// Well beyond any CPU's caches, and about the size of the model.
+const STREAMED_BYTES: usize = 270 << 20;
+
+/// Sequences, the tokens that each has cached, and its new ones.
+const BATCHES: [(&str, usize, usize, usize); 6] = [
+    ("decode 1 at 128", 1, 128, 1),
+    ("decode 16 at 160", 16, 160, 1),
+    ("decode 160 at 160", 160, 160, 1),
+    ("decode 1 at 8000", 1, 8000, 1),
+    ("prefill 512 at 512", 1, 512, 512),
+    ("prefill 128 at 7872", 1, 7872, 128),
+];
+
+struct Limits {
+    bandwidth: f64,
+    flops: f64,
+}
+
+impl Limits {
+    fn report(&self, name: &str, flop: usize, bytes: usize, work: impl FnMut()) {
+        let (seconds, flop, bytes) = (median_seconds(work), flop as f64, bytes as f64);
+        let (arithmetic, reads) = (flop / self.flops, bytes / self.bandwidth);
+        println!(
+            "{name:32} {:9.3} ms {:6.1} GFLOP/s {:5.1} GB/s {:4.0}% of the {} limit",
+            seconds * 1e3,
+            flop / seconds / 1e9,
+            bytes / seconds / 1e9,
+            100.0 * arithmetic.max(reads) / seconds,
+            if arithmetic > reads { "arithmetic" } else { "read" },
+        );
+    }
+}
+
+fn main() -> Result<()> {
+    let levels = Level::available();
+    let level = *levels
+        .iter()
+        .find(|level| std::env::args().any(|arg| arg == level.to_string()))
+        .unwrap_or(&levels[0]);
+    let workers = Arc::new(Workers::new(std::thread::available_parallelism()?.get())?);
+    let cpu = Cpu::new(level, Arc::clone(&workers))?;
+    let limits = Limits { bandwidth: cpu.read_bandwidth(STREAMED_BYTES)?, flops: cpu.peak_flops() };
+    println!(
+        "{level}, {} threads: read {:.1} GB/s, peak {:.0} GFLOP/s",
+        workers.threads(),
+        limits.bandwidth / 1e9,
+        limits.flops / 1e9
+    );
+
+    linear(&cpu, &limits)?;
+    attention(&cpu, &limits)?;
+    elementwise(&cpu, &limits)?;
+    let options = LoadOptions { kernels: Kernels::Tuned(level), ..LoadOptions::default() };
+    steps(load(&locate(MODEL)?, &options, &workers)?.as_mut(), &limits);
+    Ok(())
+}
+
+fn linear(cpu: &Cpu, limits: &Limits) -> Result<()> {
+    for (inputs, outputs) in [(HIDDEN, 2 * MLP), (MLP, HIDDEN), (8192, 2048)] {
+        let matrix = Synthetic { precision: Precision::Bf16, rows: outputs, columns: inputs };
+        let copies = STREAMED_BYTES / (2 * inputs * outputs);
+        let layers = (0..copies).map(|_| cpu.load_linear(&matrix)).collect::<Result<Vec<_>>>()?;
+        for rows in [1, 4, 16, 256] {
+            let (x, weights) = (synthetic(rows, inputs, 0, cpu.device())?, copies * inputs * outputs);
+            limits.report(
+                &format!("linear {inputs}→{outputs}, {rows} rows"),
+                2 * rows * weights,
+                2 * weights,
+                || {
+                    layers.iter().for_each(|layer| drop(cpu.linear(&x, layer).unwrap()));
+                },
+            );
+        }
+    }
+    Ok(())
+}
+
+fn block_tables(sequences: usize, tokens: usize) -> Vec<Vec<BlockId>> {
+    let each = tokens.div_ceil(BLOCK_TOKENS) as BlockId;
+    (0..sequences as BlockId).map(|sequence| (sequence * each..(sequence + 1) * each).collect()).collect()
+}
+
+/// The FLOP and the bytes of a batch's attention, over all layers.
+fn attention_cost(sequences: usize, cached: usize, new: usize) -> (usize, usize) {
+    let pairs = sequences * new * (2 * cached + new + 1) / 2;
+    (LAYERS * 4 * HEADS.query_width() * pairs, LAYERS * 4 * HEADS.key_width() * sequences * (cached + new))
+}
+
+fn attention(cpu: &Cpu, limits: &Limits) -> Result<()> {
+    for (name, sequences, cached, new) in BATCHES {
+        let tables = block_tables(sequences, cached + new);
+        let mut cache = cpu.new_cache(HEADS, LAYERS, sequences * tables[0].len())?;
+        let mut attend = |qkv: &_, window, start, rows| {
+            let runs: Vec<_> = tables.iter().map(|blocks| Run { start, rows, blocks }).collect();
+            (0..LAYERS).for_each(|layer| {
+                drop(
+                    cpu.attention(qkv, &mut cache, Attention { layer, scale: 0.125, window }, &runs).unwrap(),
+                )
+            });
+        };
+        attend(&synthetic(sequences * cached, HEADS.row_width(), 0, cpu.device())?, Some(1), 0, cached);
+        let qkv = synthetic(sequences * new, HEADS.row_width(), 1, cpu.device())?;
+        let (flop, bytes) = attention_cost(sequences, cached, new);
+        limits.report(&format!("attention, {name}"), flop, bytes, || attend(&qkv, None, cached, new));
+    }
+    Ok(())
+}
+
+/// These read what the operation before them left in the CPU's caches, so they can pass the read limit.
+fn elementwise(cpu: &Cpu, limits: &Limits) -> Result<()> {
+    const ROWS: usize = 512;
+    let rows = |width| synthetic(ROWS, width, 0, cpu.device());
+    let (x, qkv, gate_up) = (rows(HIDDEN)?, rows(HEADS.row_width())?, rows(2 * MLP)?);
+    let norm = Norm { weight: x.get(0)?, epsilon: 1e-5 };
+    let angles = Angles { cos: rows(HEADS.size / 2)?, sin: rows(HEADS.size / 2)? };
+    let report = |name: &str, width: usize, op: &dyn Fn() -> Result<candle_core::Tensor>| {
+        limits.report(&format!("{name}, {ROWS} rows"), 0, 4 * ROWS * width, || drop(op().unwrap()));
+    };
+    report("norm", HIDDEN, &|| cpu.rms_norm(&x, &norm));
+    report("rotary", HEADS.row_width(), &|| cpu.rotary(&qkv, HEADS, &angles, None));
+    report("gated activation", 2 * MLP, &|| cpu.gated(&gate_up));
+    Ok(())
+}
+
+fn steps(model: &mut dyn Model, limits: &Limits) {
+    let layer_weights = LAYERS * HIDDEN * (HEADS.row_width() + HEADS.query_width() + 3 * MLP);
+    for (name, sequences, cached, new) in BATCHES {
+        let tables = block_tables(sequences, cached + new);
+        let mut logits = vec![0.0; sequences * VOCABULARY];
+        // One real block, copied into the others, stands for the context.
+        let rows = |count: usize| {
+            (1..=count)
+                .map(|row| Row { input: Input::Token(row as u32), wants_logits: row == count })
+                .collect()
+        };
+        model.forward(&[Span { start: 0, rows: rows(BLOCK_TOKENS), blocks: &[0] }]).unwrap();
+        tables.iter().flatten().skip(1).for_each(|&block| model.copy_block(0, block).unwrap());
+        let batch: Vec<_> =
+            tables.iter().map(|blocks| Span { start: cached, rows: rows(new), blocks }).collect();
+
+        let (attention_flop, cache_bytes) = attention_cost(sequences, cached, new);
+        let flop = 2 * sequences * (new * layer_weights + HIDDEN * VOCABULARY) + attention_flop;
+        limits.report(
+            &format!("step, {name}"),
+            flop,
+            2 * (layer_weights + HIDDEN * VOCABULARY) + cache_bytes,
+            || {
+                model.forward(&batch).unwrap();
+                model.logits(0, &mut logits).unwrap();
+            },
+        );
+    }
+}

@@ -1,0 +1,208 @@
+//! `POST /v1/completions`.
+
+use axum::response::Response;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::body::{Body, RawBody};
+use super::embeds;
+use super::error::{ApiError, Result, require};
+use super::lower::{Route, lower};
+use super::reply::{Delivery, Dialect, generate};
+use super::service::{Ready, Service};
+use crate::engine::{Output, PromptInput, Request};
+use crate::json::OneOrMany;
+use crate::sampling::Scored;
+use crate::text::{TokenId, Utf8Decoder};
+
+const MAX_PROMPTS: usize = 1024;
+
+/// The tokens that go before the prefix, the suffix and the middle, in the families that have them.
+const FILL_MARKERS: [[&str; 3]; 3] = [
+    ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"],
+    ["<fim_prefix>", "<fim_suffix>", "<fim_middle>"],
+    ["<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"],
+];
+
+#[derive(Deserialize)]
+struct CompletionFields {
+    prompt: Option<PromptField>,
+    prompt_embeds: Option<OneOrMany<String>>,
+    suffix: Option<String>,
+    add_special_tokens: Option<bool>,
+    echo: Option<bool>,
+    logprobs: Option<i64>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    expecting = "expected a string, a list of strings, a list of token ids or a list of such lists"
+)]
+enum PromptField {
+    Texts(OneOrMany<String>),
+    Tokens(OneOrMany<Vec<i64>>),
+}
+
+pub async fn create(ready: Ready, body: RawBody) -> Result<Response> {
+    generate(ready, body, |service, body| prepare(service, body, None)).await
+}
+
+/// metaseq's clients expect logprobs unasked.
+pub async fn create_with_logprobs(ready: Ready, body: RawBody) -> Result<Response> {
+    generate(ready, body, |service, body| prepare(service, body, Some(0))).await
+}
+
+fn prepare(
+    service: &Service,
+    body: &mut Body,
+    default_logprobs: Option<i64>,
+) -> Result<(Request, Delivery, Completion)> {
+    let CompletionFields { prompt, prompt_embeds, suffix, add_special_tokens, echo, logprobs } =
+        body.read()?;
+    let (echo, add_special_tokens) = (echo.unwrap_or(false), add_special_tokens.unwrap_or(true));
+    let embeds = OneOrMany::list(prompt_embeds);
+    let (mut texts, ids) = match prompt {
+        None => (Vec::new(), Vec::new()),
+        Some(PromptField::Texts(texts)) => (OneOrMany::list(Some(texts)), Vec::new()),
+        Some(PromptField::Tokens(ids)) => (Vec::new(), OneOrMany::list(Some(ids))),
+    };
+    if !embeds.is_empty() && texts == [""] {
+        texts.clear();
+    }
+    let count = embeds.len() + texts.len() + ids.len();
+    require!(
+        (1..=MAX_PROMPTS).contains(&count),
+        "prompt",
+        "is required, with 1 to {MAX_PROMPTS} prompts, not {count}"
+    );
+    require!(embeds.is_empty() || !echo, "echo", "cannot be used with `prompt_embeds`");
+
+    let mut route = Route {
+        prompt_param: if texts.is_empty() && ids.is_empty() { "prompt_embeds" } else { "prompt" },
+        echo,
+        ..Route::default()
+    };
+    if let Some(suffix) = suffix.filter(|suffix| !suffix.is_empty()) {
+        let is_plain = !echo && count == texts.len() && !body.has("truncate_prompt_tokens");
+        require!(
+            is_plain,
+            "suffix",
+            "cannot be used with `echo`, `truncate_prompt_tokens`, token ids or `prompt_embeds`"
+        );
+        let ([before, between, after], tokens) = fill_markers(service)?;
+        texts = texts.into_iter().map(|prefix| format!("{before}{prefix}{between}{suffix}{after}")).collect();
+        route.eos = tokens;
+    }
+    route.prompts = embeds::decode_all(&embeds, service.engine.info().hidden_size)?;
+    for text in &texts {
+        require!(!text.is_empty(), "prompt", "must not be empty");
+        route.prompts.push(PromptInput::Tokens(service.encode("prompt", text, add_special_tokens)?.into()));
+    }
+    for ids in ids {
+        route.prompts.push(PromptInput::Tokens(service.token_ids("prompt", ids)?.into()));
+    }
+    route.logprobs =
+        logprobs.or(default_logprobs).map(|count| service.alternatives("logprobs", count)).transpose()?;
+
+    let added = service.encode("prompt", "", add_special_tokens && !texts.is_empty())?;
+    let (request, delivery) = lower(service, body, route)?;
+    Ok((request, delivery, Completion { echo, added }))
+}
+
+fn fill_markers(service: &Service) -> Result<([&'static str; 3], Vec<TokenId>)> {
+    let known = |markers: [&'static str; 3]| {
+        Some((markers, markers.iter().map(|marker| service.tokenizer.id_of(marker)).collect::<Option<_>>()?))
+    };
+    FILL_MARKERS
+        .into_iter()
+        .find_map(known)
+        .ok_or_else(|| ApiError::invalid("suffix", "this model has no fill-in-the-middle tokens"))
+}
+
+struct Completion {
+    echo: bool,
+    /// The tokens that the tokenizer adds to a text, such as BOS.
+    added: Vec<TokenId>,
+}
+
+#[derive(Default)]
+struct Draft {
+    text: String,
+    /// `tokens`, `token_logprobs`, `top_logprobs` and `text_offset`.
+    columns: [Vec<Value>; 4],
+    decoder: Utf8Decoder,
+    characters: usize,
+}
+
+impl Draft {
+    /// Adds a token to the logprobs, if those were asked for, and returns the characters that it completes.
+    fn note(&mut self, delivery: &Delivery, token: TokenId, bytes: &[u8], score: Option<&Scored>) -> String {
+        if let Some(alternatives) = delivery.logprobs {
+            let entry = delivery
+                .labels
+                .completion_entry(token, score, alternatives)
+                .into_iter()
+                .chain([self.characters.into()]);
+            self.columns.iter_mut().zip(entry).for_each(|(column, value)| column.push(value));
+        }
+        let text = self.decoder.push(bytes);
+        self.characters += text.chars().count();
+        text
+    }
+}
+
+impl Dialect for Completion {
+    const ID_PREFIX: &str = "cmpl-";
+    const OBJECT: &str = "text_completion";
+    const CHUNK_OBJECT: &str = "text_completion";
+    const PROMPT_IN_CHOICE: bool = true;
+    type Draft = Draft;
+
+    fn open(&self, delivery: &Delivery, prompt: &[TokenId], scores: &[Scored]) -> Draft {
+        let (mut draft, rules) = (Draft::default(), &delivery.labels.text);
+        if !self.echo {
+            return draft;
+        }
+        // Special tokens that the caller wrote are echoed; a BOS that we added is skipped like any other.
+        let added = prompt.iter().zip(&self.added).take_while(|(token, added)| token == added).count();
+        for (index, &token) in prompt.iter().enumerate() {
+            let mut bytes = if index < added { rules.bytes(token) } else { rules.tokenizer.bytes(token) };
+            if index == added && rules.tokenizer.strips_leading_space() {
+                bytes = bytes.strip_prefix(b" ").unwrap_or(bytes);
+            }
+            let text = draft.note(
+                delivery,
+                token,
+                bytes,
+                index.checked_sub(1).and_then(|before| scores.get(before)),
+            );
+            draft.text += &text;
+        }
+        let unfinished = draft.decoder.finish();
+        draft.characters += unfinished.chars().count();
+        draft.text += &unfinished;
+        draft
+    }
+
+    fn push(&self, delivery: &Delivery, draft: &mut Draft, output: &Output) {
+        draft.text += &output.text;
+        if let Some(token) = output.token {
+            draft.note(delivery, token, delivery.labels.text.bytes(token), output.score.as_ref());
+        }
+    }
+
+    fn has_news(draft: &Draft) -> bool {
+        !draft.text.is_empty() || !draft.columns[0].is_empty()
+    }
+
+    fn take(&self, delivery: &Delivery, draft: &mut Draft) -> Value {
+        let names = ["tokens", "token_logprobs", "top_logprobs", "text_offset"];
+        let logprobs = delivery
+            .logprobs
+            .map(|_| names.into_iter().zip(std::mem::take(&mut draft.columns)).collect::<Value>());
+        let mut fields = json!({"text": std::mem::take(&mut draft.text)});
+        fields["logprobs"] = logprobs.into();
+        fields
+    }
+}

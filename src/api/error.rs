@@ -1,0 +1,104 @@
+//! Errors in OpenAI's shape.
+
+use std::fmt::Display;
+use std::ops::{Bound, RangeBounds};
+
+use axum::Json;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+
+use crate::engine::Failure;
+use crate::json::FieldError;
+use crate::sampling::SamplingError;
+
+/// Messages quote the request, which may be huge.
+const MAX_MESSAGE_BYTES: usize = 1000;
+
+pub type Result<T, E = ApiError> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    status: StatusCode,
+    message: String,
+    param: Option<String>,
+    code: Option<&'static str>,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, message: impl Display) -> Self {
+        let mut message = message.to_string();
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        Self { status, message, param: None, code: None }
+    }
+
+    /// A 400 that names the field, in `param` and in the message.
+    pub fn invalid(param: &str, problem: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, format!("`{param}`: {problem}")).param(param)
+    }
+
+    pub fn param(self, param: &str) -> Self {
+        Self { param: Some(param.to_owned()), ..self }
+    }
+
+    pub fn code(self, code: &'static str) -> Self {
+        Self { code: Some(code), ..self }
+    }
+
+    pub fn body(&self) -> Value {
+        let kind = if self.status.is_server_error() { "server_error" } else { "invalid_request_error" };
+        json!({"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}})
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let retry = (self.status == StatusCode::SERVICE_UNAVAILABLE).then_some([(header::RETRY_AFTER, "1")]);
+        (self.status, retry, Json(self.body())).into_response()
+    }
+}
+
+impl From<FieldError> for ApiError {
+    fn from(error: FieldError) -> Self {
+        let field = error.path.split(['.', '[']).next().unwrap_or_default();
+        Self::new(StatusCode::BAD_REQUEST, &error).param(field)
+    }
+}
+
+impl From<Failure> for ApiError {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Sampling(SamplingError::NoValidToken) => {
+                Self::new(StatusCode::BAD_REQUEST, failure).code("no_valid_token")
+            }
+            Failure::EngineStopped => Self::new(StatusCode::SERVICE_UNAVAILABLE, failure),
+            _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, failure),
+        }
+    }
+}
+
+/// Returns a 400 that names `$param` unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $param:expr, $($problem:tt)+) => {
+        if !$condition {
+            return Err($crate::api::error::ApiError::invalid($param, format_args!($($problem)+)));
+        }
+    };
+}
+pub(super) use require;
+
+/// `value`, or a 400 that gives the range.
+pub fn within<T: PartialOrd + Display>(param: &str, value: T, range: impl RangeBounds<T>) -> Result<T> {
+    if range.contains(&value) {
+        return Ok(value);
+    }
+    let rule = match (range.start_bound(), range.end_bound()) {
+        (Bound::Included(least), Bound::Included(most)) => format!("from {least} to {most}"),
+        (Bound::Included(least), _) => format!("at least {least}"),
+        (Bound::Excluded(floor), _) => format!("above {floor}"),
+        (Bound::Unbounded, Bound::Included(most)) => format!("at most {most}"),
+        (Bound::Unbounded, _) => "lower".to_owned(),
+    };
+    Err(ApiError::invalid(param, format!("must be {rule}, not {value}")))
+}

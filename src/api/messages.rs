@@ -1,0 +1,141 @@
+//! The fields that make a conversation, for chat and for `/tokenize`.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::Service;
+use super::body::Body;
+use super::error::{ApiError, Result, require};
+use crate::chat::{ChatError, Content, Conversation, Ending, Message, PastCall, Reasoning, Role};
+use crate::text::TokenId;
+
+#[derive(Deserialize)]
+struct ConversationFields {
+    messages: Option<Vec<WireMessage>>,
+    add_generation_prompt: Option<bool>,
+    continue_final_message: Option<bool>,
+    add_special_tokens: Option<bool>,
+    chat_template_kwargs: Option<Map<String, Value>>,
+    reasoning_effort: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a message")]
+struct WireMessage {
+    role: Role,
+    content: Option<Value>,
+    name: Option<String>,
+    reasoning: Option<String>,
+    reasoning_content: Option<String>,
+    tool_calls: Option<Vec<WireCall>>,
+    tool_call_id: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a tool call")]
+struct WireCall {
+    id: Option<String>,
+    function: WireFunction,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a function's name and arguments")]
+struct WireFunction {
+    name: String,
+    arguments: Option<Value>,
+}
+
+/// The tokens of the body's conversation, and how they leave the model's reasoning.
+pub fn prompt(service: &Service, body: &mut Body, tools: Vec<Value>) -> Result<(Vec<TokenId>, Reasoning)> {
+    let ConversationFields {
+        messages,
+        add_generation_prompt,
+        continue_final_message,
+        add_special_tokens,
+        chat_template_kwargs,
+        reasoning_effort,
+    } = body.read()?;
+    let messages = messages.unwrap_or_default();
+    require!(!messages.is_empty(), "messages", "is required, with at least one message");
+    let ending = match (continue_final_message, add_generation_prompt) {
+        (Some(true), Some(true)) => {
+            return Err(ApiError::invalid(
+                "continue_final_message",
+                "cannot be used with `add_generation_prompt`",
+            ));
+        }
+        (Some(true), _) => Ending::Continue,
+        (_, Some(false)) => Ending::Closed,
+        _ => Ending::NewTurn,
+    };
+    let mut variables = chat_template_kwargs.unwrap_or_default();
+    for name in ["messages", "tools", "add_generation_prompt"] {
+        require!(!variables.contains_key(name), "chat_template_kwargs", "cannot replace `{name}`");
+    }
+    variables.extend(reasoning_effort.map(|effort| ("reasoning_effort".to_owned(), effort.into())));
+    let messages = messages.into_iter().enumerate().map(|(index, message)| {
+        message
+            .check()
+            .map_err(|problem| ApiError::invalid(&format!("messages[{index}]"), problem).param("messages"))
+    });
+
+    let conversation = Conversation { messages: messages.collect::<Result<_>>()?, tools, variables, ending };
+    let prompt = service.chat.render(conversation).map_err(|error| match error {
+        ChatError::CannotContinue => ApiError::invalid("continue_final_message", error),
+        _ => ApiError::invalid("messages", error),
+    })?;
+    let encode = || service.tokenizer.encode_guarded(&prompt.text, add_special_tokens.unwrap_or(false));
+    Ok((service.checked_tokens("messages", &prompt.text, encode)?, prompt.reasoning))
+}
+
+impl WireMessage {
+    fn check(self) -> Result<Message, String> {
+        let calls = self.tool_calls.unwrap_or_default();
+        if self.role == Role::Tool && self.tool_call_id.is_none() {
+            return Err("a tool message needs `tool_call_id`".to_owned());
+        }
+        if self.role != Role::Assistant && !calls.is_empty() {
+            return Err("only an assistant message may have `tool_calls`".to_owned());
+        }
+        let content = match self.content {
+            Some(Value::String(text)) => Content::Text(text),
+            Some(Value::Array(parts)) => {
+                Content::Parts(parts.iter().map(text_of_part).collect::<Result<_, _>>()?)
+            }
+            None if self.role == Role::Assistant => Content::Text(String::new()),
+            _ => return Err("`content` must be a string or a list of parts".to_owned()),
+        };
+        Ok(Message {
+            role: self.role,
+            content,
+            name: self.name,
+            reasoning: self.reasoning.or(self.reasoning_content),
+            calls: calls.into_iter().map(WireCall::into_past).collect(),
+            call_id: self.tool_call_id,
+        })
+    }
+}
+
+fn text_of_part(part: &Value) -> Result<String, String> {
+    match (part["type"].as_str(), part["text"].as_str()) {
+        (Some("text"), Some(text)) => Ok(text.to_owned()),
+        (Some("text") | None, _) => {
+            Err("a content part must be {\"type\": \"text\", \"text\": \"…\"}".to_owned())
+        }
+        (Some(kind), _) => {
+            Err(format!("content parts of type {kind:?} are not supported; this model reads only text"))
+        }
+    }
+}
+
+impl WireCall {
+    /// Templates want arguments as an object. Broken ones are the model's own past, not the client's fault.
+    fn into_past(self) -> PastCall {
+        let arguments = match self.function.arguments {
+            Some(Value::Object(arguments)) => arguments,
+            Some(Value::String(text)) => serde_json::from_str(&text).unwrap_or_default(),
+            _ => Map::new(),
+        };
+        PastCall { id: self.id, name: self.function.name, arguments }
+    }
+}

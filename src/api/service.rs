@@ -1,0 +1,102 @@
+//! The served model, as the routes see it.
+
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use serde::Deserialize;
+
+use super::ServiceSlot;
+use super::body::{Body, Ignored, RawBody};
+use super::error::{ApiError, Result, require};
+use super::fields::SamplingDefaults;
+use crate::chat::ChatFormat;
+use crate::engine::Engine;
+use crate::sampling::Registry;
+use crate::text::{TokenId, Tokenizer};
+
+pub struct Service {
+    /// Requests may use any of them. Replies give the first.
+    pub names: Vec<String>,
+    /// The folder or hub id that the model came from.
+    pub root: String,
+    pub created: i64,
+    pub engine: Engine,
+    pub tokenizer: Arc<Tokenizer>,
+    pub chat: ChatFormat,
+    pub eos: Vec<TokenId>,
+    pub defaults: SamplingDefaults,
+    pub registry: Registry,
+    /// The most alternatives that a request may ask for; absent for no limit.
+    pub max_logprobs: Option<usize>,
+}
+
+impl Service {
+    pub(super) fn context_len(&self) -> usize {
+        self.engine.info().context_len
+    }
+
+    /// The ids that both the tokenizer and the model have.
+    pub(super) fn vocab_size(&self) -> usize {
+        self.tokenizer.vocab_size().min(self.engine.info().vocab_size)
+    }
+
+    pub(super) fn token_ids(
+        &self,
+        param: &str,
+        ids: impl IntoIterator<Item = impl Into<i64>>,
+    ) -> Result<Vec<TokenId>> {
+        let size = self.vocab_size() as i64;
+        let check = |id: i64| {
+            require!((0..size).contains(&id), param, "token id {id} is outside the vocabulary of {size}");
+            Ok(id as TokenId)
+        };
+        ids.into_iter().map(|id| check(id.into())).collect()
+    }
+
+    pub(super) fn check_name(&self, model: &str) -> Result<()> {
+        if self.names.iter().any(|name| name == model) {
+            return Ok(());
+        }
+        let message = format!("this server has the model {:?}, not {model:?}", self.names[0]);
+        Err(ApiError::new(StatusCode::NOT_FOUND, message).param("model").code("model_not_found"))
+    }
+}
+
+/// The service, once its model has loaded.
+pub struct Ready(pub Arc<Service>);
+
+impl FromRequestParts<ServiceSlot> for Ready {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(_: &mut Parts, slot: &ServiceSlot) -> Result<Self> {
+        slot.get()
+            .cloned()
+            .map(Self)
+            .ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the model is loading"))
+    }
+}
+
+impl Ready {
+    /// Parses the body and runs `prepare` on it, on a thread that may take its time.
+    pub async fn prepare<T: Send + 'static>(
+        &self,
+        body: RawBody,
+        prepare: impl FnOnce(&Service, &mut Body) -> Result<T> + Send + 'static,
+    ) -> Result<(T, Ignored)> {
+        #[derive(Deserialize)]
+        struct ModelField {
+            model: Option<String>,
+        }
+        let service = Arc::clone(&self.0);
+        let work = tokio::task::spawn_blocking(move || {
+            let mut body = body.parse()?;
+            if let Some(model) = body.read::<ModelField>()?.model {
+                service.check_name(&model)?;
+            }
+            Ok((prepare(&service, &mut body)?, body.into_ignored()))
+        });
+        work.await.map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
+    }
+}

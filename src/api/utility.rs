@@ -1,0 +1,87 @@
+//! The routes that generate nothing.
+
+use axum::Json;
+use axum::extract::Path;
+use axum::extract::rejection::PathRejection;
+use axum::response::{IntoResponse, Response};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::body::RawBody;
+use super::error::{ApiError, Result, require};
+use super::messages;
+use super::service::{Ready, Service};
+use crate::engine::Failure;
+
+pub async fn health(Ready(service): Ready) -> Result<()> {
+    if service.engine.is_alive() { Ok(()) } else { Err(Failure::EngineStopped.into()) }
+}
+
+pub async fn version() -> Json<Value> {
+    Json(json!({"version": env!("CARGO_PKG_VERSION")}))
+}
+
+pub async fn models(Ready(service): Ready) -> Json<Value> {
+    Json(
+        json!({"object": "list", "data": service.names.iter().map(|name| card(&service, name)).collect::<Value>()}),
+    )
+}
+
+pub async fn model(Ready(service): Ready, name: Result<Path<String>, PathRejection>) -> Result<Json<Value>> {
+    let Path(name) = name.map_err(|rejection| ApiError::invalid("model", rejection.body_text()))?;
+    service.check_name(&name)?;
+    Ok(Json(card(&service, &name)))
+}
+
+fn card(service: &Service, name: &str) -> Value {
+    json!({
+        "id": name, "object": "model", "created": service.created, "owned_by": "sconce",
+        "root": service.root, "parent": null, "max_model_len": service.context_len(),
+    })
+}
+
+pub async fn tokenize(ready: Ready, body: RawBody) -> Result<Response> {
+    #[derive(Deserialize)]
+    struct Fields {
+        prompt: Option<String>,
+        return_token_strs: Option<bool>,
+        tools: Option<Vec<Value>>,
+    }
+    #[derive(Deserialize)]
+    struct PromptFields {
+        add_special_tokens: Option<bool>,
+    }
+    let prepared = ready.prepare(body, |service, body| {
+        let Fields { prompt, return_token_strs, tools } = body.read()?;
+        require!(prompt.is_some() != body.has("messages"), "prompt", "give either `prompt` or `messages`");
+        require!(!body.has("chat_template"), "chat_template", "clients may not send templates");
+        let tokens = match prompt {
+            Some(text) => service.encode(
+                "prompt",
+                &text,
+                body.read::<PromptFields>()?.add_special_tokens.unwrap_or(true),
+            )?,
+            None => messages::prompt(service, body, tools.unwrap_or_default())?.0,
+        };
+        let entries = || tokens.iter().map(|&token| service.tokenizer.entry(token)).collect::<Value>();
+        Ok(Json(json!({
+            "count": tokens.len(), "max_model_len": service.context_len(), "tokens": tokens,
+            "token_strs": (return_token_strs == Some(true)).then(entries),
+        })))
+    });
+    prepared.await.map(|(reply, ignored)| ignored.add_to(reply.into_response()))
+}
+
+pub async fn detokenize(ready: Ready, body: RawBody) -> Result<Response> {
+    #[derive(Deserialize)]
+    struct Fields {
+        tokens: Option<Vec<i64>>,
+    }
+    let prepared = ready.prepare(body, |service, body| {
+        let tokens =
+            body.read::<Fields>()?.tokens.ok_or_else(|| ApiError::invalid("tokens", "is required"))?;
+        let text = service.tokenizer.decode(&service.token_ids("tokens", tokens)?);
+        Ok(Json(json!({"prompt": text.map_err(|error| ApiError::invalid("tokens", error))?})))
+    });
+    prepared.await.map(|(reply, ignored)| ignored.add_to(reply.into_response()))
+}

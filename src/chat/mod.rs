@@ -1,0 +1,11 @@
+//! From a conversation to a prompt, and from a model's text to the parts of its message.
+
+mod conversation;
+mod prompt;
+mod reasoning;
+mod template;
+mod tojson;
+
+pub use conversation::{Content, Conversation, Ending, Message, PastCall, Role};
+pub use prompt::{ChatError, ChatFormat, TemplateSources};
+pub use reasoning::{Reasoning, ReasoningSplitter, Split};

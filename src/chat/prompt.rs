@@ -1,0 +1,171 @@
+//! Renders a conversation with the model's template, so that message text stays text.
+
+use serde_json::{Map, Value, json};
+
+use super::template::Template;
+use super::{Content, Conversation, Ending, Message, Reasoning, Role};
+use crate::text::{Guard, THINK_CLOSE, THINK_OPEN, Tokenizer};
+
+/// Appended to a message that is to be continued. The space shows whether the template trims.
+const CONTINUE_MARKER: &str = "SCONCE_CONTINUES_HERE ";
+
+/// Markers that only the model and the template may write, even where they are not special tokens.
+const MODEL_MARKERS: [&str; 6] =
+    [THINK_OPEN, THINK_CLOSE, "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"];
+
+#[derive(Clone, Default)]
+pub struct TemplateSources {
+    pub default: Option<String>,
+    /// For requests with tools, where a model has a second template for those.
+    pub tool_use: Option<String>,
+    /// `bos_token`, `eos_token` and their like.
+    pub special_tokens: Map<String, Value>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ChatError {
+    #[error("this model has no chat template; use /v1/completions, or start the server with --chat-template")]
+    NoTemplate,
+    #[error("the chat template refused the messages: {}", .0.detail().unwrap_or(&.0.to_string()))]
+    Render(#[from] minijinja::Error),
+    #[error("the chat template does not write out the last message, so it cannot be continued")]
+    CannotContinue,
+}
+
+pub struct ChatFormat {
+    default: Option<Template>,
+    tool_use: Option<Template>,
+    special_tokens: Map<String, Value>,
+    /// For the system's and the assistant's text, and the stricter one for users' and tools'.
+    guard: Guard,
+    strict_guard: Guard,
+    template_thinks: bool,
+}
+
+pub struct ChatPrompt {
+    /// For [`Tokenizer::encode_guarded`].
+    pub text: String,
+    pub reasoning: Reasoning,
+}
+
+impl ChatFormat {
+    /// With `trust_tokens`, the spelling of a special token in a message becomes that token.
+    pub fn new(
+        sources: TemplateSources,
+        tokenizer: &Tokenizer,
+        trust_tokens: bool,
+    ) -> Result<Self, minijinja::Error> {
+        let special = tokenizer.ids().filter(|&token| tokenizer.is_special(token));
+        let special: Vec<_> =
+            special.map(|token| String::from_utf8_lossy(tokenizer.bytes(token)).into_owned()).collect();
+        let guard = |markers: &[&str]| {
+            let spellings = special.iter().cloned().chain(markers.iter().map(|&marker| marker.to_owned()));
+            Guard::new(spellings.filter(|_| !trust_tokens))
+        };
+        Ok(Self {
+            default: sources.default.as_deref().map(Template::new).transpose()?,
+            tool_use: sources.tool_use.as_deref().map(Template::new).transpose()?,
+            template_thinks: sources.default.is_some_and(|source| source.contains(THINK_CLOSE)),
+            special_tokens: sources.special_tokens,
+            guard: guard(&[]),
+            strict_guard: guard(&MODEL_MARKERS),
+        })
+    }
+
+    pub fn has_template(&self) -> bool {
+        self.default.is_some()
+    }
+
+    pub fn render(&self, conversation: Conversation) -> Result<ChatPrompt, ChatError> {
+        let Conversation { mut messages, tools, variables, ending } = conversation;
+        let for_tools = self.tool_use.as_ref().filter(|_| !tools.is_empty());
+        let template = for_tools.or(self.default.as_ref()).ok_or(ChatError::NoTemplate)?;
+        let continued = messages.last_mut().filter(|_| ending == Ending::Continue).map(mark_for_continuing);
+
+        let mut context = self.special_tokens.clone();
+        context.insert("documents".to_owned(), Value::Null);
+        context.extend(variables.into_iter().map(|(name, value)| (name, protect(value, &self.guard))));
+        let tools = if tools.is_empty() { Value::Null } else { protect(tools.into(), &self.guard) };
+        context.insert("tools".to_owned(), tools);
+        context.insert(
+            "messages".to_owned(),
+            messages.into_iter().map(|message| self.message(message, template)).collect(),
+        );
+        context.insert("add_generation_prompt".to_owned(), (ending == Ending::NewTurn).into());
+        let mut text = template.render(&context)?;
+
+        if continued.is_some() {
+            let cut = text.rfind(CONTINUE_MARKER.trim_end()).ok_or(ChatError::CannotContinue)?;
+            let template_trims = !text[cut..].starts_with(CONTINUE_MARKER);
+            text.truncate(if template_trims { text[..cut].trim_end().len() } else { cut });
+        }
+        Ok(ChatPrompt {
+            reasoning: self.reasoning(&text, continued.as_deref().unwrap_or("").trim_start()),
+            text,
+        })
+    }
+
+    /// `begun` is what the reply already holds.
+    fn reasoning(&self, prompt: &str, begun: &str) -> Reasoning {
+        if prompt.trim_end().ends_with(THINK_OPEN)
+            || (begun.starts_with(THINK_OPEN) && !begun.contains(THINK_CLOSE))
+        {
+            Reasoning::Open
+        } else if prompt.trim_end().ends_with(THINK_CLOSE) || !begun.is_empty() {
+            Reasoning::Over
+        } else if self.template_thinks {
+            Reasoning::Expected
+        } else {
+            Reasoning::Unexpected
+        }
+    }
+
+    fn message(&self, message: Message, template: &Template) -> Value {
+        let as_parts =
+            template.takes_parts && (matches!(message.content, Content::Parts(_)) || !template.takes_strings);
+        let parts = message.content.parts();
+        let content = match as_parts {
+            true => parts.iter().map(|text| json!({"type": "text", "text": text})).collect(),
+            false => Value::from(parts.join("\n")),
+        };
+        let calls = message.calls.into_iter().map(|call| {
+            json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}})
+        });
+        let fields = [
+            ("role", Some(json!(message.role))),
+            ("content", Some(content)),
+            ("name", message.name.map(Value::from)),
+            ("reasoning", message.reasoning.clone().map(Value::from)),
+            ("reasoning_content", message.reasoning.map(Value::from)),
+            ("tool_calls", (calls.len() > 0).then(|| calls.collect())),
+            ("tool_call_id", message.call_id.map(Value::from)),
+        ];
+        let guard =
+            if matches!(message.role, Role::User | Role::Tool) { &self.strict_guard } else { &self.guard };
+        fields.into_iter().filter_map(|(name, value)| Some((name, protect(value?, guard)))).collect()
+    }
+}
+
+/// Returns the text that the message had.
+fn mark_for_continuing(message: &mut Message) -> String {
+    let begun = message.content.parts().concat();
+    let last = match &mut message.content {
+        Content::Text(text) => Some(text),
+        Content::Parts(parts) => parts.last_mut(),
+    };
+    if let Some(text) = last {
+        text.push_str(CONTINUE_MARKER);
+    }
+    begun
+}
+
+fn protect(value: Value, guard: &Guard) -> Value {
+    match value {
+        Value::String(text) => guard.protect(&text).into(),
+        Value::Array(items) => items.into_iter().map(|item| protect(item, guard)).collect(),
+        Value::Object(fields) => {
+            fields.into_iter().map(|(key, item)| (guard.protect(&key), protect(item, guard))).collect()
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,90 @@
+//! Splits a reply into its leading reasoning and the rest, however the text arrives.
+
+use crate::text::{THINK_CLOSE, THINK_OPEN, partial_marker_len};
+
+/// How a prompt leaves the model's reasoning.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reasoning {
+    /// The template has written the opener.
+    Open,
+    /// The template knows of reasoning, and leaves it to the model.
+    Expected,
+    /// The template knows nothing of it. A reply that leads with the opener is still split.
+    Unexpected,
+    /// The template has closed it, or the reply has begun without it.
+    Over,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Split {
+    pub reasoning: String,
+    pub rest: String,
+}
+
+pub struct ReasoningSplitter {
+    state: State,
+    /// Text that may yet turn out to be a marker.
+    held: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Start,
+    Reasoning,
+    /// Templates set the answer off with blank lines, which are not part of it.
+    Gap,
+    Rest,
+}
+
+impl ReasoningSplitter {
+    pub fn new(reasoning: Reasoning) -> Self {
+        let state = match reasoning {
+            Reasoning::Open => State::Reasoning,
+            Reasoning::Expected | Reasoning::Unexpected => State::Start,
+            Reasoning::Over => State::Rest,
+        };
+        Self { state, held: String::new() }
+    }
+
+    pub fn push(&mut self, text: &str) -> Split {
+        let text = std::mem::take(&mut self.held) + text;
+        let (mut text, mut split) = (text.as_str(), Split::default());
+        if self.state == State::Start {
+            if let Some(rest) = text.trim_start().strip_prefix(THINK_OPEN) {
+                (self.state, text) = (State::Reasoning, rest);
+            } else if !THINK_OPEN.starts_with(text.trim_start()) {
+                self.state = State::Rest;
+            }
+        }
+        if self.state == State::Reasoning {
+            let reasoning;
+            if let Some(parts) = text.split_once(THINK_CLOSE) {
+                (self.state, (reasoning, text)) = (State::Gap, parts);
+            } else {
+                (reasoning, text) = text.split_at(text.len() - partial_marker_len(text, THINK_CLOSE));
+            }
+            split.reasoning = reasoning.to_owned();
+        }
+        if self.state == State::Gap {
+            text = text.trim_start_matches('\n');
+            self.state = if text.is_empty() { State::Gap } else { State::Rest };
+        }
+        *(if self.state == State::Rest { &mut split.rest } else { &mut self.held }) = text.to_owned();
+        split
+    }
+
+    /// What was held back. Where a stop string cut the text, `stop` is that string: the start of a
+    /// marker that it went on with is dropped.
+    pub fn finish(&mut self, stop: Option<&str>) -> Split {
+        let held = std::mem::take(&mut self.held);
+        let marker = if self.state == State::Start { THINK_OPEN } else { THINK_CLOSE };
+        let rest_of_marker = marker.strip_prefix(held.trim_start()).unwrap_or(marker);
+        if stop.is_some_and(|stop| stop.starts_with(rest_of_marker) || rest_of_marker.starts_with(stop)) {
+            Split::default()
+        } else if self.state == State::Reasoning {
+            Split { reasoning: held, ..Split::default() }
+        } else {
+            Split { rest: held, ..Split::default() }
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! The subcommands and their flags. A flag has vLLM's name where vLLM has one.
+
+use std::num::NonZeroUsize;
+
+use clap::{Parser, Subcommand, ValueEnum};
+
+use crate::engine::Limits;
+use crate::model::{Kernels, LoadOptions};
+use crate::ops::Level;
+
+const DEFAULT_MODEL: &str = "ibm-granite/granite-4.0-350m";
+
+#[derive(Parser)]
+#[command(name = "sconce", version, about)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Serve a model over an OpenAI-compatible API
+    Serve(ServeFlags),
+}
+
+#[derive(Parser)]
+#[command(after_help = "Examples:
+  sconce serve
+  sconce serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8001
+  sconce serve ./my-model --served-model-name mine --kv-cache-size 1GiB")]
+pub struct ServeFlags {
+    #[command(flatten)]
+    pub model: ModelFlags,
+
+    /// The address to listen on
+    #[arg(long, default_value = "127.0.0.1")]
+    pub host: String,
+
+    /// The port to listen on; 0 picks a free one
+    #[arg(long, default_value_t = 8000)]
+    pub port: u16,
+
+    /// The model's name in the API; repeat it for more names [default: MODEL]
+    #[arg(long, value_name = "NAME")]
+    pub served_model_name: Vec<String>,
+
+    /// The most sequences that run at once
+    #[arg(long, value_name = "N", default_value_t = Limits::default().sequences, value_parser = positive)]
+    pub max_num_seqs: usize,
+
+    /// The most tokens in one step; longer prompts are read in chunks
+    #[arg(long, value_name = "N", default_value_t = Limits::default().batch_tokens, value_parser = positive)]
+    pub max_num_batched_tokens: usize,
+
+    /// A Jinja chat template, as a file or as text, in place of the model's
+    #[arg(long, value_name = "TEMPLATE")]
+    pub chat_template: Option<String>,
+
+    /// Read the spellings of special tokens in chat messages as those tokens
+    #[arg(long)]
+    pub trust_message_tokens: bool,
+
+    /// The most alternatives that logprobs may list; -1 for no limit
+    #[arg(long, value_name = "N", default_value_t = 20, allow_negative_numbers = true, value_parser = clap::value_parser!(i32).range(-1..))]
+    pub max_logprobs: i32,
+}
+
+/// What to load, and how to run it.
+#[derive(clap::Args)]
+pub struct ModelFlags {
+    /// A Hugging Face model id, or a folder
+    #[arg(value_name = "MODEL", default_value = DEFAULT_MODEL)]
+    pub name: String,
+
+    /// The context length, for prompt and output together [default: the model's, or the cache's if that is less]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    pub max_model_len: Option<usize>,
+
+    /// Memory for the KV cache, such as 512MiB or 8GB [default: 4GiB, or half of the memory beside the weights if that is less]
+    #[arg(long, value_name = "SIZE", value_parser = bytes)]
+    pub kv_cache_size: Option<u64>,
+
+    /// Threads for the model [default: the CPUs that this process may use]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+
+    /// The implementation of the model's operations
+    #[arg(long, value_enum, default_value_t = KernelsFlag::Auto)]
+    pub kernels: KernelsFlag,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum KernelsFlag {
+    /// The fastest that this CPU has
+    Auto,
+    Avx512,
+    Avx2,
+    /// Vectorized for any CPU
+    Generic,
+    /// Plain candle in f32: slow, and not repeatable
+    Portable,
+}
+
+impl ModelFlags {
+    /// The default follows the process's affinity and its container's CPU quota.
+    pub fn threads(&self) -> usize {
+        self.threads
+            .map_or_else(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get), usize::from)
+    }
+
+    pub fn load_options(&self) -> LoadOptions {
+        let kernels = match self.kernels {
+            KernelsFlag::Auto => Kernels::Auto,
+            KernelsFlag::Avx512 => Kernels::Tuned(Level::Avx512),
+            KernelsFlag::Avx2 => Kernels::Tuned(Level::Avx2),
+            KernelsFlag::Generic => Kernels::Tuned(Level::Generic),
+            KernelsFlag::Portable => Kernels::Portable,
+        };
+        LoadOptions { kernels, cache_bytes: self.kv_cache_size, context_len: self.max_model_len }
+    }
+}
+
+fn positive(text: &str) -> Result<usize, &'static str> {
+    text.parse::<u32>()
+        .ok()
+        .filter(|&count| count > 0)
+        .map(|count| count as usize)
+        .ok_or("expected a whole number above 0")
+}
+
+fn bytes(text: &str) -> Result<u64, &'static str> {
+    const EXPECTED: &str = "expected a size with its unit, such as 512MiB or 8GB";
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).ok_or(EXPECTED)?);
+    let unit = unit.to_lowercase();
+    let prefix = unit.trim_end_matches('b');
+    let power = ["", "k", "m", "g", "t"]
+        .iter()
+        .position(|&known| known == prefix.trim_end_matches('i'))
+        .ok_or(EXPECTED)?;
+    let base: f64 = if prefix.ends_with('i') { 1024.0 } else { 1000.0 };
+    let number = number.trim().parse::<f64>().ok().filter(|&number| number > 0.0).ok_or(EXPECTED)?;
+    Ok((number * base.powi(power as i32)) as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes_take_decimal_and_binary_units() {
+        let sizes = ["512MiB", "1.5 GB", "2g", "4Gi", "100B", "4", "GB", "-1GB", "3 apples"]
+            .map(|text| super::bytes(text).ok());
+        assert_eq!(sizes[..5], [512 << 20, 1_500_000_000, 2_000_000_000, 4 << 30, 100].map(Some));
+        assert_eq!(sizes[5..], [None; 4]);
+    }
+}

@@ -1,0 +1,75 @@
+//! The command line.
+
+mod flags;
+mod metadata;
+mod serve;
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+pub use self::flags::ServeFlags;
+use self::flags::{Cli, Command};
+pub use self::serve::assemble;
+use crate::sampling::{LogitsProcessor, ProcessorArgs, Registry};
+
+/// The `sconce` program, to which an embedding program can add logits processors of its own.
+#[derive(Default)]
+pub struct Sconce {
+    registry: Registry,
+}
+
+impl Sconce {
+    /// The program as it ships, with the built-in processors.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Lets requests ask for a processor by `name`, in `logits_processors`.
+    ///
+    /// `make` runs once for each such request; its error goes to the client in a 400.
+    #[must_use]
+    pub fn processor<P: LogitsProcessor>(
+        mut self,
+        name: &str,
+        make: impl Fn(&mut ProcessorArgs) -> Result<P, String> + Send + Sync + 'static,
+    ) -> Self {
+        self.registry.register(name, make);
+        self
+    }
+
+    /// Runs a command line such as `["sconce", "serve", "--port", "8001"]`, and blocks until it ends.
+    ///
+    /// Logs and errors go to standard error, unless the program has set a `tracing` subscriber.
+    /// Call it outside any async runtime: it starts its own.
+    pub fn run(self, command_line: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitCode {
+        let cli = match Cli::try_parse_from(command_line) {
+            Ok(cli) => cli,
+            Err(usage) => {
+                let _ = usage.print();
+                return ExitCode::from(usage.exit_code() as u8);
+            }
+        };
+        start_logging();
+        let outcome = match cli.command {
+            Command::Serve(flags) => serve::serve(&flags, self.registry),
+        };
+        outcome.map_or_else(
+            |error| {
+                eprintln!("error: {}", format!("{error:#}").replace('\n', " "));
+                ExitCode::FAILURE
+            },
+            |()| ExitCode::SUCCESS,
+        )
+    }
+}
+
+fn start_logging() {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("error,sconce=info"));
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+    // This fails only when an embedding program has its own subscriber.
+    let _ = logs.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).try_init();
+}

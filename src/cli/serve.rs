@@ -1,0 +1,109 @@
+//! `sconce serve`.
+
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::flags::ServeFlags;
+use super::metadata::Metadata;
+use crate::api::{self, Service, ServiceSlot};
+use crate::chat::{ChatFormat, TemplateSources};
+use crate::engine::{Engine, Limits, Stepper};
+use crate::model::{self, Folder, Model, Workers};
+use crate::sampling::Registry;
+
+/// They only move bytes, and compete with the model's threads for cores.
+const HTTP_THREADS: usize = 2;
+
+pub fn serve(flags: &ServeFlags, registry: Registry) -> Result<()> {
+    // Before the model, so that a busy port is known at once and early clients are told to retry.
+    let listener = bind(&flags.host, flags.port)?;
+    let address = listener.local_addr()?;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(HTTP_THREADS).enable_all().build()?;
+    let slot = ServiceSlot::default();
+    let server = runtime.spawn({
+        let slot = Arc::clone(&slot);
+        async move { api::serve(tokio::net::TcpListener::from_std(listener)?, slot).await }
+    });
+
+    let folder = model::locate(&flags.model.name)?;
+    let service = assemble(flags, &folder, registry, |workers| {
+        model::load(&folder, &flags.model.load_options(), workers)
+    })?;
+    announce(slot.get_or_init(|| Arc::new(service)), address);
+    Ok(runtime.block_on(server)??)
+}
+
+fn bind(host: &str, port: u16) -> Result<TcpListener> {
+    let listener = TcpListener::bind((host, port)).map_err(|error| match error.kind() {
+        ErrorKind::AddrInUse => {
+            anyhow!("port {port} on {host} is in use; stop what uses it, or choose another with --port")
+        }
+        _ => anyhow!("cannot listen on {host} port {port} ({error}); check --host and --port"),
+    })?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+/// The service for the text files of `folder` and the model that `load` gives.
+pub fn assemble(
+    flags: &ServeFlags,
+    folder: &Folder,
+    registry: Registry,
+    load: impl FnOnce(&Arc<Workers>) -> Result<Box<dyn Model>>,
+) -> Result<Service> {
+    let own_template = flags.chat_template.as_deref().map(read_template).transpose()?;
+    let workers =
+        Arc::new(Workers::new(flags.model.threads()).context("cannot start the threads; lower --threads")?);
+    let model = load(&workers)?;
+    let Metadata { tokenizer, eos, mut templates, defaults } = Metadata::read(folder)?;
+    if own_template.is_some() {
+        templates = TemplateSources { default: own_template, tool_use: None, ..templates };
+    }
+    let chat = ChatFormat::new(templates, &tokenizer, flags.trust_message_tokens).map_err(|error| {
+        anyhow!("the chat template is broken ({error}); give a working one with --chat-template")
+    })?;
+    let limits = Limits { sequences: flags.max_num_seqs, batch_tokens: flags.max_num_batched_tokens };
+    let root = flags.model.name.clone();
+    Ok(Service {
+        names: if flags.served_model_name.is_empty() {
+            vec![root.clone()]
+        } else {
+            flags.served_model_name.clone()
+        },
+        root,
+        created: chrono::Utc::now().timestamp(),
+        engine: Engine::start(Stepper::new(model, workers, limits))?,
+        tokenizer: Arc::new(tokenizer),
+        chat,
+        eos,
+        defaults,
+        registry,
+        max_logprobs: flags.max_logprobs.try_into().ok(),
+    })
+}
+
+fn read_template(flag: &str) -> Result<String> {
+    if flag.contains("{{") || flag.contains("{%") {
+        return Ok(flag.to_owned());
+    }
+    let text = Folder::new("").text(flag)?;
+    text.with_context(|| {
+        format!("there is no file {flag}; give --chat-template a Jinja file, or the template's text")
+    })
+}
+
+fn announce(service: &Service, mut address: SocketAddr) {
+    tracing::info!("serving {} on http://{address}", service.names[0]);
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let (route, body) = match service.chat.has_template() {
+        true => ("chat/completions", r#"{"messages": [{"role": "user", "content": "Hello!"}]}"#),
+        false => ("completions", r#"{"prompt": "Once upon a time"}"#),
+    };
+    tracing::info!("try it: curl http://{address}/v1/{route} -d '{body}'");
+}

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    sconce::Sconce::new().run(std::env::args_os())
+}
