@@ -28,6 +28,8 @@ impl Template {
         environment.set_fuel(Some(FUEL));
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_filter("tojson", tojson);
+        environment
+            .add_test("iterable", |value: &minijinja::Value| !value.is_none() && value.try_iter().is_ok());
         environment.add_function("strftime_now", strftime_now);
         environment.add_function("raise_exception", |message: String| Err::<(), _>(invalid(message)));
         // Jinja reads every kind of line end as a newline.

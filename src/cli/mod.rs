@@ -68,7 +68,7 @@ impl Sconce {
 }
 
 fn start_logging() {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("error,sconce=info"));
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("sconce=info"));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
     // This fails only when an embedding program has its own subscriber.
     let _ = logs.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).try_init();

@@ -33,7 +33,7 @@ pub fn serve(flags: &ServeFlags, registry: Registry) -> Result<()> {
     let service = assemble(flags, &folder, registry, |workers| {
         model::load(&folder, &flags.model.load_options(), workers)
     })?;
-    announce(slot.get_or_init(|| Arc::new(service)), address);
+    announce(slot.get_or_init(|| Arc::new(service)), flags.model.threads(), address);
     Ok(runtime.block_on(server)??)
 }
 
@@ -58,8 +58,11 @@ pub fn assemble(
     let own_template = flags.chat_template.as_deref().map(read_template).transpose()?;
     let workers =
         Arc::new(Workers::new(flags.model.threads()).context("cannot start the threads; lower --threads")?);
-    let model = load(&workers)?;
-    let Metadata { tokenizer, eos, mut templates, defaults } = Metadata::read(folder)?;
+    let (model, metadata) = std::thread::scope(|scope| {
+        let metadata = scope.spawn(|| Metadata::read(folder));
+        (load(&workers), metadata.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    });
+    let (model, Metadata { tokenizer, eos, mut templates, defaults }) = (model?, metadata?);
     if own_template.is_some() {
         templates = TemplateSources { default: own_template, tool_use: None, ..templates };
     }
@@ -96,7 +99,15 @@ fn read_template(flag: &str) -> Result<String> {
     })
 }
 
-fn announce(service: &Service, mut address: SocketAddr) {
+fn announce(service: &Service, threads: usize, mut address: SocketAddr) {
+    let info = service.engine.info();
+    tracing::info!(
+        "kernels: {}, threads: {threads}, KV cache: {} ({} tokens), context: {} tokens",
+        info.kernels,
+        indicatif::HumanBytes(info.blocks as u64 * info.block_bytes),
+        info.blocks * info.block_tokens,
+        info.context_len,
+    );
     tracing::info!("serving {} on http://{address}", service.names[0]);
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());

@@ -42,39 +42,28 @@ pub fn load(folder: &Folder, options: &LoadOptions, workers: &Arc<Workers>) -> R
         "the KV cache must hold a block of {}; raise --kv-cache-size",
         HumanBytes(block_bytes)
     );
+    let level = match options.kernels {
+        Kernels::Auto => Level::available().first().copied(),
+        Kernels::Tuned(level) => Some(level),
+        Kernels::Portable => None,
+    };
+    let cpu = level.map(|level| Cpu::new(level, Arc::clone(workers))?.checked()).transpose()?;
     let info = ModelInfo {
         vocab_size: config.vocab_size,
         hidden_size: config.hidden_size,
         context_len: context_len(&config, options.context_len, blocks * BLOCK_TOKENS)?,
         block_tokens: BLOCK_TOKENS,
         blocks,
+        block_bytes,
+        kernels: cpu.as_ref().map_or("portable".to_owned(), |cpu| cpu.level().to_string()),
         attention_parity: config.attention_parity(),
         reuses_prefixes: true,
         drops_tails: true,
     };
-
-    let level = match options.kernels {
-        Kernels::Auto => Level::available().first().copied(),
-        Kernels::Tuned(level) => Some(level),
-        Kernels::Portable => None,
-    };
-    let (kernels, model): (_, Box<dyn Model>) = match level {
-        Some(level) => {
-            let cpu = Cpu::new(level, Arc::clone(workers))?.checked()?;
-            (cpu.level().to_string(), Box::new(Decoder::load(cpu, config, &weights, info)?))
-        }
-        None => {
-            ("portable".to_owned(), Box::new(Decoder::load(Portable(Device::Cpu), config, &weights, info)?))
-        }
-    };
-    tracing::info!(
-        "kernels: {kernels}, threads: {}, KV cache: {} ({} tokens), context: {} tokens",
-        workers.threads(),
-        HumanBytes(blocks as u64 * block_bytes),
-        blocks * BLOCK_TOKENS,
-        model.info().context_len,
-    );
-    Ok(model)
+    Ok(match cpu {
+        Some(cpu) => Box::new(Decoder::load(cpu, config, &weights, info)?),
+        None => Box::new(Decoder::load(Portable(Device::Cpu), config, &weights, info)?),
+    })
 }
 
 /// No longer than the cache, so that whatever is admitted can finish.

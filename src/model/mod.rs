@@ -43,6 +43,9 @@ pub struct ModelInfo {
     pub context_len: usize,
     pub block_tokens: usize,
     pub blocks: usize,
+    pub block_bytes: u64,
+    /// The name of what runs the forward pass.
+    pub kernels: String,
     /// The position at which a token's attention is as much work as the rest of its forward pass.
     pub attention_parity: usize,
     /// Whether a full block can serve another sequence that starts with the same tokens.

@@ -1,1 +1,145 @@
+//! Each family against the logits that Transformers gives for a tiny random checkpoint.
 
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::*;
+use crate::ops::{BLOCK_TOKENS, Level};
+
+/// The logits have a spread of about 2. Rounding a product's inputs to bf16 moves them by 0.1.
+const TOLERANCE: f32 = 0.25;
+/// Where only the f16 cache is rounded.
+const TIGHT_TOLERANCE: f32 = 0.03;
+
+#[derive(Deserialize)]
+struct Reference {
+    tokens: Vec<u32>,
+    positions: Vec<usize>,
+    logits: Vec<Vec<f32>>,
+    without: Vec<Feature>,
+}
+
+/// How to switch a feature off: by settings, or by making tensors neutral.
+#[derive(Deserialize)]
+struct Feature {
+    feature: String,
+    config: Map<String, Value>,
+    zero: Vec<String>,
+    ones: Vec<String>,
+}
+
+fn checkpoints() -> Vec<(PathBuf, Reference)> {
+    let folders = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/tiny").read_dir().unwrap();
+    let with_reference =
+        |path: PathBuf| (path.clone(), Folder::new(path).required_settings("reference.json").unwrap());
+    folders.map(|entry| with_reference(entry.unwrap().path())).collect()
+}
+
+/// The largest difference from the reference, read in chunks beside a second sequence.
+fn error(path: &Path, reference: &Reference, kernels: Kernels, chunk: usize) -> f32 {
+    let options =
+        LoadOptions { kernels, cache_bytes: Some(1 << 20), context_len: Some(reference.tokens.len()) };
+    let mut model = load(&Folder::new(path), &options, &Arc::new(Workers::new(2).unwrap())).unwrap();
+    let (mut logits, mut blocks) = (Vec::new(), [5, 0, 3]);
+    for (tokens, start) in reference.tokens.chunks(chunk).zip((0..).step_by(chunk)) {
+        let row = |(&token, position)| Row {
+            input: Input::Token(token),
+            wants_logits: reference.positions.contains(&position),
+        };
+        let span = Span { start, rows: tokens.iter().zip(start..).map(row).collect(), blocks: &blocks };
+        let mut rows =
+            vec![0.0; span.rows.iter().filter(|row| row.wants_logits).count() * model.info().vocab_size];
+        let other = Span {
+            start: 0,
+            rows: vec![Row { input: Input::Token(1), wants_logits: false }; 3],
+            blocks: &[1],
+        };
+        model.forward(&[other, span]).unwrap();
+        if !rows.is_empty() {
+            model.logits(0, &mut rows).unwrap();
+        }
+        logits.extend(rows);
+        // As a fork does: go on in a copy of a block that is partly written.
+        if start == 0 && chunk < BLOCK_TOKENS {
+            model.copy_block(blocks[0], 2).unwrap();
+            blocks[0] = 2;
+        }
+    }
+    assert_eq!(logits.len(), reference.logits.concat().len());
+    logits
+        .iter()
+        .zip(reference.logits.concat())
+        .map(|(ours, theirs)| (ours - theirs).abs())
+        .max_by(f32::total_cmp)
+        .unwrap()
+}
+
+#[test]
+fn every_family_has_a_checkpoint() {
+    let tested: Vec<_> = checkpoints()
+        .iter()
+        .map(|(path, _)| config::Config::read(&Folder::new(path)).unwrap().family.architecture)
+        .collect();
+    assert!(family::FAMILIES.iter().all(|family| tested.contains(&family.architecture)));
+}
+
+#[test]
+fn every_checkpoint_matches_transformers_on_every_level() {
+    for (path, reference) in checkpoints() {
+        for kernels in Level::available().into_iter().map(Kernels::Tuned).chain([Kernels::Portable]) {
+            let may_round = matches!(kernels, Kernels::Tuned(Level::Avx512 | Level::EmulatedAvx512));
+            for chunk in [1, 13, 80] {
+                let error = error(&path, &reference, kernels, chunk);
+                assert!(
+                    error < if may_round { TOLERANCE } else { TIGHT_TOLERANCE },
+                    "{path:?}, {kernels:?}: {error}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn no_checkpoint_matches_with_a_feature_switched_off() {
+    for (path, reference) in checkpoints() {
+        assert!(!reference.without.is_empty());
+        for feature in &reference.without {
+            let copy = tempfile::tempdir().unwrap();
+            copy_without(&path, feature, copy.path());
+            assert!(
+                error(copy.path(), &reference, Kernels::Auto, 80) > 2.0 * TOLERANCE,
+                "{path:?}: {}",
+                feature.feature
+            );
+        }
+    }
+}
+
+fn copy_without(path: &Path, feature: &Feature, target: &Path) {
+    for entry in path.read_dir().unwrap().map(Result::unwrap) {
+        std::fs::copy(entry.path(), target.join(entry.file_name())).unwrap();
+    }
+    let folder = Folder::new(target);
+    let mut config: Map<_, _> = folder.required_settings("config.json").unwrap();
+    config.extend(feature.config.clone());
+    // Without its scaling, a model may have too few positions for the reference.
+    if feature.config.contains_key("rope_scaling") {
+        config["max_position_embeddings"] = 128.into();
+    }
+    std::fs::write(folder.path("config.json"), Value::from(config).to_string()).unwrap();
+    for file in folder.weight_files().unwrap() {
+        let mut tensors =
+            candle_core::safetensors::load(folder.path(&file), &candle_core::Device::Cpu).unwrap();
+        for (name, tensor) in &mut tensors {
+            if feature.zero.iter().any(|ending| name.ends_with(ending)) {
+                *tensor = tensor.zeros_like().unwrap();
+            } else if feature.ones.iter().any(|ending| name.ends_with(ending)) {
+                *tensor = tensor.ones_like().unwrap();
+            }
+        }
+        candle_core::safetensors::save(&tensors, folder.path(&file)).unwrap();
+    }
+}

@@ -1,0 +1,8 @@
+//! The real program, on real models. They are downloaded on the first run.
+
+mod process;
+mod reference;
+mod repeatability;
+mod start_up;
+#[path = "../support/mod.rs"]
+mod support;

@@ -1,0 +1,59 @@
+//! A seeded request gives the same bits whatever else happens, on every level that this CPU has.
+
+use sconce::internal::Level;
+use serde_json::{Value, json};
+
+use crate::process::{SMOLLM2, Server};
+use crate::support::{COMPLETIONS, Reply, eventually, with};
+
+const PROMPT: &str = "The lighthouse keeper counted the steps each night on the way up, and each night there was one \
+    more than before. By the end of the winter she had written to the harbour office twice, and";
+
+fn request() -> Value {
+    json!({"prompt": PROMPT, "max_tokens": 30, "ignore_eos": true, "seed": 7, "top_p": 0.95, "frequency_penalty": 0.3, "logprobs": 3})
+}
+
+fn cached_tokens(reply: &Reply) -> &Value {
+    &reply.usage["prompt_tokens_details"]["cached_tokens"]
+}
+
+#[test]
+fn a_seeded_request_is_the_same_in_every_circumstance() {
+    for level in Level::available().iter().map(Level::to_string) {
+        let start = |flags: &[&str]| Server::start(SMOLLM2, &[&["--kernels", &level], flags].concat());
+        let server = start(&["--threads", "2"]);
+        assert!(server.log().contains(&format!("kernels: {level},")), "{}", server.log());
+        let (alone, warm) =
+            (server.generate(COMPLETIONS, &request()), server.generate(COMPLETIONS, &request()));
+        assert_eq!([cached_tokens(&alone), cached_tokens(&warm)], [0, 32]);
+        assert_eq!(warm.choices, alone.choices, "{level}, warm");
+
+        std::thread::scope(|scope| {
+            for client in 1..16 {
+                let body =
+                    json!({"prompt": &PROMPT[..3 * client], "max_tokens": 2 * client, "ignore_eos": true});
+                let server = &server;
+                scope.spawn(move || server.generate(COMPLETIONS, &body));
+            }
+            let crowded = server.generate(COMPLETIONS, &with(&request(), json!({"cache_salt": "cold"})));
+            assert_eq!(crowded.choices, alone.choices, "{level}, in a crowd");
+        });
+
+        for flags in [
+            ["--threads", "1", "--max-num-batched-tokens", "1"],
+            ["--threads", "3", "--max-num-batched-tokens", "7"],
+        ] {
+            assert_eq!(
+                start(&flags).generate(COMPLETIONS, &request()).choices,
+                alone.choices,
+                "{level}, {flags:?}"
+            );
+        }
+
+        // Four blocks: the choices share the first and need two more each, so the last is preempted.
+        let cramped = start(&["--kv-cache-size", "3MB"]);
+        let choices = cramped.generate(COMPLETIONS, &with(&request(), json!({"n": 3, "seed": 5}))).choices;
+        eventually(|| cramped.log().contains("preempting"));
+        assert_eq!(choices[2], alone.choices[0], "{level}, preempted");
+    }
+}

@@ -1,0 +1,175 @@
+//! What the program says when it starts, and when it cannot.
+
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::process::{SMOLLM2, Server, sconce};
+use crate::support::{COMPLETIONS, eventually, fixture, tokenizer_json, with};
+
+/// A copy of a tiny checkpoint, with a tokenizer that has more tokens than it has embeddings.
+fn tiny(name: &str) -> TempDir {
+    let copy = tempfile::tempdir().unwrap();
+    for entry in fixture("tiny").join(name).read_dir().unwrap().map(Result::unwrap) {
+        std::fs::copy(entry.path(), copy.path().join(entry.file_name())).unwrap();
+    }
+    std::fs::write(copy.path().join("tokenizer.json"), tokenizer_json(&[], &[], &[])).unwrap();
+    copy
+}
+
+fn edit(folder: &TempDir, file: &str, change: impl FnOnce(Vec<u8>) -> Vec<u8>) {
+    let path = folder.path().join(file);
+    std::fs::write(&path, change(std::fs::read(&path).unwrap())).unwrap();
+}
+
+fn serve(folder: &Path) -> Command {
+    sconce(&["serve", folder.to_str().unwrap(), "--port", "0"])
+}
+
+/// The URL of a port that nothing listens on.
+fn closed_endpoint() -> String {
+    format!("http://{}", TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap())
+}
+
+/// Asserts that the command fails with one line, which has all these words.
+#[track_caller]
+fn fails(command: &mut Command, words: &[&str]) {
+    let output = command.env_remove("RUST_LOG").output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert_eq!((output.status.code(), message.lines().count()), (Some(1), 1), "{message}");
+    assert!(words.iter().all(|word| message.contains(word)), "{message}");
+}
+
+#[test]
+fn a_cached_model_starts_without_a_network_and_logs_how_to_try_it() {
+    drop(Server::start(SMOLLM2, &[]));
+    let flags = ["serve", SMOLLM2, "--port", "0", "--threads", "2", "--kv-cache-size", "90MiB"];
+    let server = Server::spawn(sconce(&flags).env("HF_ENDPOINT", closed_endpoint()));
+    eventually(|| server.log().contains("curl"));
+    for words in [SMOLLM2, "kernels: ", "threads: 2", "KV cache: 90.00 MiB (4096 tokens)", "context: 4096"] {
+        assert!(server.log().contains(words), "{}", server.log());
+    }
+    let log = server.log();
+    let (url, body) = log.split_once("curl ").unwrap().1.trim().split_once(" -d ").unwrap();
+    let body = with(&body.trim_matches('\'').parse().unwrap(), json!({"max_tokens": 3}));
+    server.post(url.strip_prefix(&format!("http://127.0.0.1:{}", server.port)).unwrap(), &body).json();
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn peak_memory_stays_near_the_weights_even_when_a_long_prompt_is_scored() {
+    const WEIGHTS: u64 = 269_000_000;
+    const CACHE_PER_TOKEN: u64 = 23_040;
+    let server = Server::start(SMOLLM2, &[]);
+    server.generate(
+        COMPLETIONS,
+        &json!({"prompt": Vec::from_iter(100..1700), "max_tokens": 1, "prompt_logprobs": 5}),
+    );
+    assert!(
+        server.memory("VmHWM") < WEIGHTS * 5 / 4 + 1600 * CACHE_PER_TOKEN + 150_000_000,
+        "{}",
+        server.memory("VmHWM")
+    );
+}
+
+#[test]
+fn a_folder_serves_on_the_portable_ops_too_and_tokens_without_embeddings_are_refused() {
+    let folder = tiny("qwen3");
+    let body = json!({"prompt": "HELLO", "temperature": 0, "max_tokens": 4, "n": 2});
+    let [tuned, portable] = ["generic", "portable"]
+        .map(|kernels| Server::spawn(serve(folder.path()).args(["--kernels", kernels])));
+    assert_eq!(tuned.generate(COMPLETIONS, &body), portable.generate(COMPLETIONS, &body));
+    tuned.post(COMPLETIONS, &json!({"prompt": "z"})).refuses("prompt", "outside the vocabulary of 96");
+}
+
+#[test]
+fn a_missing_model_is_named_with_its_remedy() {
+    let cache = tempfile::tempdir().unwrap();
+    let hub = |model| {
+        let mut command = sconce(&["serve", model, "--port", "0"]);
+        command
+            .env("HF_HUB_CACHE", cache.path())
+            .env("HF_ENDPOINT", closed_endpoint())
+            .env_remove("HF_HUB_OFFLINE");
+        command
+    };
+    fails(&mut hub("./no/such/folder"), &["no folder ./no/such/folder", "hub id"]);
+    fails(hub("owner/model").env("HF_HUB_OFFLINE", "1"), &["owner/model", "HF_HUB_OFFLINE"]);
+    fails(&mut hub("owner/model"), &["cannot reach the hub", "HF_ENDPOINT"]);
+    fails(&mut serve(cache.path()), &["has no config.json"]);
+}
+
+#[test]
+fn a_config_that_we_cannot_run_is_named() {
+    for (name, change, words) in [
+        (
+            "llama",
+            json!({"architectures": ["BertModel"]}),
+            &["BertModel", "LlamaForCausalLM, MistralForCausalLM"][..],
+        ),
+        ("llama", json!({"rope_scaling": {"rope_type": "spiral"}}), &["spiral", "yarn"]),
+        ("llama", json!({"hidden_size": "wide"}), &["config.json", "hidden_size"]),
+        ("llama", json!({"num_attention_heads": 0}), &["num_attention_heads"]),
+        ("llama", json!({"vocab_size": 97}), &["model.embed_tokens.weight", "shape"]),
+        ("llama", json!({"num_hidden_layers": 3}), &["no tensor model.layers.2."]),
+        ("llama", json!({"quantization_config": {}}), &["quantized"]),
+        ("granite-hybrid-nope", json!({"layer_types": ["mamba", "attention"]}), &["Mamba"]),
+    ] {
+        let folder = tiny(name);
+        edit(&folder, "config.json", |bytes| {
+            with(&serde_json::from_slice::<Value>(&bytes).unwrap(), change).to_string().into()
+        });
+        fails(&mut serve(folder.path()), words);
+    }
+}
+
+#[test]
+fn a_broken_file_is_named() {
+    type Damage = fn(Vec<u8>) -> Vec<u8>;
+    let prefixed: Damage = |mut bytes| {
+        let at = bytes.windows(11).position(|window| window == b"model.embed").unwrap();
+        bytes[at..at + 5].copy_from_slice(b"other");
+        bytes
+    };
+    let cases: [(&str, Damage, &[&str]); 7] = [
+        (
+            "model.safetensors",
+            |bytes| bytes[..bytes.len() - 1].to_vec(),
+            &["model.safetensors is cut off", "download it again"],
+        ),
+        ("model.safetensors", |bytes| bytes[..100].to_vec(), &["is cut off"]),
+        ("model.safetensors", |_| Vec::new(), &["is cut off"]),
+        ("model.safetensors", |_| b"version https://git-lfs.github.com/spec/v1\n".to_vec(), &["Git LFS"]),
+        ("model.safetensors", prefixed, &["other.embed_tokens.weight in place of model.embed_tokens.weight"]),
+        ("tokenizer.json", |bytes| bytes[..100].to_vec(), &["tokenizer.json"]),
+        ("config.json", |bytes| bytes[..100].to_vec(), &["config.json is broken"]),
+    ];
+    for (file, damage, words) in cases {
+        let folder = tiny("llama");
+        edit(&folder, file, damage);
+        fails(&mut serve(folder.path()), words);
+    }
+    let sharded = tiny("llama-bias-sharded");
+    std::fs::remove_file(sharded.path().join("model-00002-of-00002.safetensors")).unwrap();
+    fails(&mut serve(sharded.path()), &["has no model-00002-of-00002.safetensors"]);
+}
+
+#[test]
+fn flags_that_cannot_be_met_are_named() {
+    let (folder, busy) = (tiny("llama"), TcpListener::bind("127.0.0.1:0").unwrap());
+    let port = busy.local_addr().unwrap().port().to_string();
+    fails(&mut sconce(&["serve", "--port", &port]), &[&port, "in use", "--port"]);
+    fails(serve(folder.path()).args(["--max-model-len", "999999"]), &["--max-model-len", "positions"]);
+    fails(
+        serve(folder.path()).args(["--max-model-len", "64", "--kv-cache-size", "1B"]),
+        &["--kv-cache-size"],
+    );
+    fails(
+        serve(folder.path()).args(["--chat-template", "missing.jinja"]),
+        &["missing.jinja", "--chat-template"],
+    );
+    fails(serve(folder.path()).args(["--chat-template", "{% if %}"]), &["chat template is broken"]);
+}

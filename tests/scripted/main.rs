@@ -1,0 +1,17 @@
+//! The server and the engine on scripted models, whose logits the tests choose.
+
+mod beams;
+mod chat;
+mod embeddings;
+mod engine;
+mod errors;
+mod fields;
+mod model;
+mod processors;
+mod scheduling;
+mod scoring;
+mod server;
+mod stops;
+#[path = "../support/mod.rs"]
+mod support;
+mod templates;

@@ -1,0 +1,160 @@
+//! A model whose logits are a function of the tokens so far.
+//!
+//! It keeps the tokens in its KV blocks and reads them back through each sequence's block table,
+//! so any fault in paging, sharing or copying changes its output.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, Mutex};
+
+use sconce::internal::{BlockId, Dice, Input, Model, ModelInfo, Span, TokenId};
+
+use crate::support::tokenizer_json;
+
+pub const WORDS: [&str; 9] = [" Hello", " it", "the", " E", "ND", "NDING", " END", "END", " bad"];
+pub const SPECIAL: [&str; 5] = ["<eos>", "<eot>", "<|user|>", "<|bot|>", "<bos>"];
+pub const ADDED: [&str; 5] = ["<think>", "</think>", "<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"];
+/// More than any test's tokenizer has.
+pub const LOGITS: usize = 300;
+pub const EOS: TokenId = 256 + WORDS.len() as TokenId;
+/// Scripts start to speak after this token.
+pub const BOT: TokenId = EOS + 3;
+pub const UNLIKELY: f32 = -50.0;
+
+pub fn tokenizer() -> String {
+    tokenizer_json(&WORDS, &SPECIAL, &ADDED)
+}
+
+/// The token with this text.
+pub fn id(text: &str) -> TokenId {
+    match WORDS.iter().chain(&SPECIAL).chain(&ADDED).position(|&known| known == text) {
+        Some(index) => 256 + index as TokenId,
+        None => {
+            <[u8; 1]>::try_from(text.as_bytes()).unwrap_or_else(|_| panic!("no token {text:?}"))[0].into()
+        }
+    }
+}
+
+/// A token for each piece that is one, and bytes for the others.
+pub fn ids(pieces: &[&str]) -> Vec<TokenId> {
+    let is_token = |piece: &&str| WORDS.iter().chain(&SPECIAL).chain(&ADDED).any(|known| known == piece);
+    pieces
+        .iter()
+        .flat_map(
+            |piece| {
+                if is_token(piece) { vec![id(piece)] } else { piece.bytes().map(TokenId::from).collect() }
+            },
+        )
+        .collect()
+}
+
+pub type Script = Arc<dyn Fn(&[TokenId]) -> Vec<f32> + Send + Sync>;
+
+pub fn row(entries: impl IntoIterator<Item = (TokenId, f32)>) -> Vec<f32> {
+    let mut logits = vec![UNLIKELY; LOGITS];
+    entries.into_iter().for_each(|(token, logit)| logits[token as usize] = logit);
+    logits
+}
+
+/// What follows the last [`BOT`].
+pub fn spoken(history: &[TokenId]) -> &[TokenId] {
+    history.rsplit(|&token| token == BOT).next().unwrap()
+}
+
+/// Writes these tokens and then EOS. Its second choice is always `x`.
+pub fn says(pieces: &[&str]) -> Script {
+    let tokens = ids(pieces);
+    Arc::new(move |history| {
+        row([(id("x"), 0.0), (tokens.get(spoken(history).len()).copied().unwrap_or(EOS), 30.0)])
+    })
+}
+
+/// Always the same logits: 2, 1, 0 and -1 for `a` to `d`.
+pub fn letters() -> Script {
+    Arc::new(
+        |_| row([("a", 2.0), ("b", 1.0), ("c", 0.0), ("d", -1.0)].map(|(text, logit)| (id(text), logit))),
+    )
+}
+
+/// Irregular logits for these tokens, which depend on every token so far.
+pub fn noisy(pieces: &[&str]) -> Script {
+    let tokens = ids(pieces);
+    Arc::new(move |history| {
+        let mut hasher = DefaultHasher::new();
+        history.hash(&mut hasher);
+        row(tokens.iter().map(|&token| (token, 3.0 * Dice::new(hasher.finish()).roll(token as usize) as f32)))
+    })
+}
+
+/// For each step, the start and the number of rows of each span.
+pub type Log = Arc<Mutex<Vec<Vec<(usize, usize)>>>>;
+
+pub struct Scripted {
+    pub info: ModelInfo,
+    pub log: Log,
+    script: Script,
+    slots: Vec<Option<TokenId>>,
+    histories: Vec<Vec<TokenId>>,
+}
+
+impl Scripted {
+    pub fn new(script: Script, blocks: usize) -> Self {
+        let info = ModelInfo {
+            vocab_size: LOGITS,
+            hidden_size: 8,
+            context_len: 4 * blocks,
+            block_tokens: 4,
+            blocks,
+            block_bytes: 16,
+            kernels: "scripted".to_owned(),
+            attention_parity: 1000,
+            reuses_prefixes: true,
+            drops_tails: true,
+        };
+        Self { info, log: Log::default(), script, slots: vec![None; 4 * blocks], histories: Vec::new() }
+    }
+}
+
+/// What stands for an embedding in a history: a digest of its values, in order.
+pub fn digest(values: &[f32]) -> TokenId {
+    values.iter().fold(7, |digest: u32, value| digest.wrapping_mul(31).wrapping_add(value.to_bits() >> 16))
+        | 1 << 31
+}
+
+impl Model for Scripted {
+    fn info(&self) -> &ModelInfo {
+        &self.info
+    }
+
+    fn forward(&mut self, batch: &[Span]) -> anyhow::Result<()> {
+        self.log.lock().unwrap().push(batch.iter().map(|span| (span.start, span.rows.len())).collect());
+        let slot = |span: &Span, position: usize| span.blocks[position / 4] as usize * 4 + position % 4;
+        let rows = || {
+            batch.iter().flat_map(|span| {
+                span.rows.iter().zip(span.start..).map(move |(row, position)| (span, row, position))
+            })
+        };
+        for (span, row, position) in rows() {
+            self.slots[slot(span, position)] = Some(match row.input {
+                Input::Token(token) => token,
+                Input::Embedding(values) => digest(values),
+            });
+        }
+        let history =
+            |(span, _, last)| (0..=last).map(|position| self.slots[slot(span, position)].unwrap()).collect();
+        self.histories = rows().filter(|(_, row, _)| row.wants_logits).map(history).collect();
+        Ok(())
+    }
+
+    fn logits(&mut self, first: usize, out: &mut [f32]) -> anyhow::Result<()> {
+        assert!(out.len() <= 64 * LOGITS, "logits are asked for in slices");
+        for (row, history) in out.chunks_exact_mut(LOGITS).zip(&self.histories[first..]) {
+            row.copy_from_slice(&(self.script)(history));
+        }
+        Ok(())
+    }
+
+    fn copy_block(&mut self, from: BlockId, to: BlockId) -> anyhow::Result<()> {
+        self.slots.copy_within(from as usize * 4..from as usize * 4 + 4, to as usize * 4);
+        Ok(())
+    }
+}

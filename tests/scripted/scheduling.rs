@@ -1,0 +1,241 @@
+//! The engine without its thread, stepped by hand.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use futures_util::FutureExt;
+use proptest::prelude::*;
+use sconce::internal::*;
+
+use crate::model::{self, EOS, Log, Scripted, noisy};
+use crate::support::seeded;
+
+static TEXT: LazyLock<Arc<TextRules>> = LazyLock::new(|| {
+    Arc::new(TextRules::new(Arc::new(Tokenizer::from_json(&model::tokenizer()).unwrap()), vec![EOS]))
+});
+
+#[derive(Clone, Debug, Default)]
+struct Job {
+    prompt: Vec<TokenId>,
+    max_tokens: usize,
+    choices: usize,
+    beams: bool,
+    scored: bool,
+    priority: i64,
+}
+
+fn job(prompt_len: usize, first: TokenId, max_tokens: usize) -> Job {
+    Job {
+        prompt: (first..).take(prompt_len).map(|token| token % 256).collect(),
+        max_tokens,
+        choices: 1,
+        ..Job::default()
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Outcome {
+    scores: Vec<Scored>,
+    choices: BTreeMap<usize, Vec<Output>>,
+    has_ended: bool,
+}
+
+struct Client(Events, Outcome);
+
+impl Client {
+    fn read(&mut self) -> &Outcome {
+        while let Some(event) = self.0.next().now_or_never() {
+            match event {
+                Some(Event::PromptRead { scores, .. }) => self.1.scores.extend(scores),
+                Some(Event::Output { choice, output }) => {
+                    self.1.choices.entry(choice).or_default().push(output)
+                }
+                Some(Event::Failed(failure)) => panic!("{failure}"),
+                None => {
+                    self.1.has_ended = true;
+                    break;
+                }
+            }
+        }
+        &self.1
+    }
+}
+
+struct Rig(Stepper, Log);
+
+impl Rig {
+    fn new(pieces: &[&str], blocks: usize, limits: Limits, reuses_prefixes: bool) -> Self {
+        let mut model = Scripted::new(noisy(pieces), blocks);
+        model.info.reuses_prefixes = reuses_prefixes;
+        let log = Arc::clone(&model.log);
+        Self(Stepper::new(Box::new(model), Arc::new(Workers::new(1).unwrap()), limits), log)
+    }
+
+    fn roomy() -> Self {
+        Self::new(&["abc"], 2000, Limits::default(), true)
+    }
+
+    fn submit(&mut self, job: &Job) -> Client {
+        let (outlet, events) = channel(|| ());
+        let params = SamplingParams {
+            logprobs: Some(1),
+            temperature: if job.beams { 0.0 } else { 1.0 },
+            ..SamplingParams::default()
+        };
+        let request = Request {
+            prompts: vec![Prompt {
+                input: PromptInput::Tokens(job.prompt.clone().into()),
+                max_tokens: job.max_tokens,
+            }],
+            pipeline: Pipeline::new(params, &TEXT),
+            text: Arc::clone(&TEXT),
+            search: match job.beams {
+                true => Search::Beam { width: job.choices, length_penalty: 1.0 },
+                false => Search::Sample { choices: job.choices, seed: Some(1) },
+            },
+            prompt_logprobs: job.scored.then_some(1),
+            priority: job.priority,
+            cache_salt: None,
+        };
+        self.0.submit(request, outlet);
+        Client(events, Outcome::default())
+    }
+
+    /// The spans of one step.
+    fn step(&mut self) -> Vec<(usize, usize)> {
+        self.0.step();
+        self.1.lock().unwrap().pop().unwrap_or_default()
+    }
+
+    /// The rows that it takes to run out of work.
+    fn finish(&mut self) -> usize {
+        let steps = std::iter::repeat_with(|| self.step()).take_while(|spans| !spans.is_empty());
+        steps.take(100_000).flatten().map(|(_, rows)| rows).sum()
+    }
+}
+
+fn jobs() -> impl Strategy<Value = Job> {
+    (prop::collection::vec(97..99u32, 1..20), 1..16usize, 1..4usize, any::<[bool; 2]>(), -1..2i64).prop_map(
+        |(prompt, max_tokens, choices, [beams, scored], priority)| Job {
+            prompt,
+            max_tokens,
+            choices,
+            beams,
+            scored,
+            priority,
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn every_request_ends_as_it_would_alone_and_every_block_comes_back(
+        // Each job with the step at which it arrives, and the steps after which it may leave.
+        arrivals in prop::collection::vec((jobs(), 0..30usize, prop::option::weighted(0.3, 0..20usize)), 1..14),
+        blocks in 9..16usize,
+        limits in (1..8usize, 1..24usize).prop_map(|(sequences, batch_tokens)| Limits { sequences, batch_tokens }),
+        reuses_prefixes in prop::bool::weighted(0.8),
+    ) {
+        let pieces = ["ababab", "c", "<eos>"];
+        let mut rig = Rig::new(&pieces, blocks, limits, reuses_prefixes);
+        let mut arrivals = arrivals;
+        for (job, ..) in arrivals.iter_mut().filter(|(job, ..)| job.beams) {
+            job.max_tokens = job.max_tokens.min(most_beam_tokens(rig.0.info(), job.prompt.len(), job.choices));
+        }
+        let mut clients = BTreeMap::new();
+        for now in 0..50 {
+            for (index, (job, arrival, stay)) in arrivals.iter().enumerate() {
+                if *arrival == now {
+                    clients.insert(index, rig.submit(job));
+                }
+                if stay.is_some_and(|stay| arrival + stay == now) {
+                    clients.remove(&index);
+                }
+            }
+            let spans = rig.step();
+            // Only a search that is wider than the limits may pass them.
+            prop_assert!(spans.len() <= limits.sequences.max(3));
+            prop_assert!(spans.iter().map(|(_, rows)| rows).sum::<usize>() <= limits.batch_tokens.max(3));
+        }
+        rig.finish();
+        prop_assert_eq!(Stats { preemptions: 0, ..rig.0.stats() }, Stats::default());
+        for (index, mut client) in clients {
+            let mut alone = Rig::new(&pieces, 100, Limits::default(), false);
+            let mut expected = alone.submit(&arrivals[index].0);
+            alone.finish();
+            prop_assert!(client.read().has_ended);
+            prop_assert_eq!(client.read(), expected.read());
+        }
+    }
+}
+
+#[test]
+fn a_full_cache_preempts_the_lowest_priority_and_all_finish() {
+    let mut rig = Rig::new(&["abc"], 10, Limits::default(), true);
+    let mut lazy = rig.submit(&Job { priority: 1, ..job(4, 0, 30) });
+    rig.step();
+    let mut urgent = rig.submit(&job(4, 50, 30));
+    (0..30).for_each(|_| drop(rig.step()));
+    assert!(urgent.read().has_ended && !lazy.read().has_ended && rig.0.stats().preemptions > 0);
+    rig.finish();
+    assert_eq!(lazy.read().choices[&0].len(), 30);
+}
+
+#[test]
+fn requests_are_admitted_by_priority_and_then_by_arrival() {
+    let mut rig = Rig::new(&["abc"], 100, Limits { sequences: 1, batch_tokens: 99 }, true);
+    let _clients = [(1, 0), (2, -5), (3, 0), (4, -5)]
+        .map(|(len, priority)| rig.submit(&Job { priority, ..job(len, 0, 1) }));
+    assert_eq!([(); 4].map(|()| rig.step()), [[(0, 2)], [(0, 4)], [(0, 1)], [(0, 3)]]);
+}
+
+#[test]
+fn prompts_are_read_in_large_chunks_alone_and_in_small_ones_beside_a_stream() {
+    let mut rig = Rig::roomy();
+    let _stream = rig.submit(&job(600, 0, 100));
+    assert_eq!([rig.step(), rig.step()], [[(0, 512)], [(512, 88)]]);
+    let _long = rig.submit(&job(2000, 1, 1));
+    let steps = [(); 3].map(|()| rig.step());
+    // Chunks shrink as attention makes each token dearer.
+    assert_eq!(steps, [[(600, 1), (0, 128)], [(601, 1), (128, 113)], [(602, 1), (241, 103)]]);
+}
+
+#[test]
+fn requests_that_arrive_together_compute_their_prefix_once() {
+    let mut rig = Rig::roomy();
+    let _clients: Vec<_> = (0..8)
+        .map(|own| rig.submit(&Job { prompt: [job(100, 0, 1).prompt, vec![own]].concat(), ..job(0, 0, 1) }))
+        .collect();
+    assert_eq!(rig.finish(), 100 + 8);
+}
+
+#[test]
+fn choices_fork_from_one_reading_of_the_prompt() {
+    let mut rig = Rig::new(&["abc"], 100, Limits::default(), false);
+    let _client = rig.submit(&Job { choices: 8, ..job(102, 0, 3) });
+    assert_eq!([rig.step().len(), rig.step().len(), rig.0.stats().blocks_held], [1, 8, 25 + 8]);
+}
+
+#[test]
+fn cancelling_stops_the_work_at_the_next_step_in_prefill_too() {
+    for steps in [0, 1, 10] {
+        let mut rig = Rig::roomy();
+        let client = rig.submit(&job(1000, 0, 100));
+        (0..steps).for_each(|_| drop(rig.step()));
+        drop(client);
+        assert_eq!((rig.step(), rig.0.stats()), (Vec::new(), Stats::default()));
+    }
+}
+
+#[test]
+fn an_unread_request_is_paused_with_a_bounded_backlog_and_holds_no_blocks() {
+    let mut rig = Rig::roomy();
+    let mut client = rig.submit(&job(1, 0, 1500));
+    assert_eq!((rig.finish(), rig.0.stats()), (1023, Stats { waiting: 1, ..Stats::default() }));
+    while !client.read().has_ended {
+        rig.finish();
+    }
+    assert_eq!(client.read().choices[&0].len(), 1500);
+}

@@ -1,0 +1,145 @@
+//! The whole server, in this process, around a scripted model.
+
+use std::sync::Arc;
+
+use clap::Parser;
+use sconce::internal::{Folder, Registry, ServeFlags, Service, ServiceSlot, Stats, assemble, serve};
+use serde_json::{Value, json};
+
+use crate::model::{self, Log, Script, Scripted};
+use crate::support::{CHAT, COMPLETIONS, Choice, Client, user, with};
+
+pub const TEMPLATE: &str = "{% for m in messages %}<|{{ 'bot' if m.role == 'assistant' else 'user' }}|>\
+    {{ m.content }}<eot>{% endfor %}{% if add_generation_prompt %}<|bot|>{% endif %}";
+
+pub struct Setup {
+    script: Script,
+    files: Vec<(String, String)>,
+    flags: Vec<String>,
+    pub blocks: usize,
+    pub registry: Registry,
+}
+
+impl Setup {
+    pub fn new(script: Script) -> Self {
+        Self { script, files: Vec::new(), flags: Vec::new(), blocks: 256, registry: Registry::default() }
+            .file("tokenizer.json", model::tokenizer())
+            .file("tokenizer_config.json", json!({"eos_token": "<eos>", "chat_template": TEMPLATE}))
+    }
+
+    pub fn file(mut self, name: &str, content: impl ToString) -> Self {
+        self.files.push((name.to_owned(), content.to_string()));
+        self
+    }
+
+    pub fn template(self, template: &str) -> Self {
+        self.file("chat_template.jinja", template)
+    }
+
+    /// A tokenizer that puts `<bos>` before every text.
+    pub fn adding_bos(self) -> Self {
+        let text = json!({"Sequence": {"id": "A", "type_id": 0}});
+        let processor = json!({
+            "type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "<bos>", "type_id": 0}}, text], "pair": [text],
+            "special_tokens": {"<bos>": {"id": "<bos>", "ids": [model::id("<bos>")], "tokens": ["<bos>"]}},
+        });
+        self.file(
+            "tokenizer.json",
+            with(&model::tokenizer().parse().unwrap(), json!({"post_processor": processor})),
+        )
+    }
+
+    pub fn flags(mut self, flags: &[&str]) -> Self {
+        self.flags.extend(flags.iter().map(|&flag| flag.to_owned()));
+        self
+    }
+
+    pub fn blocks(self, blocks: usize) -> Self {
+        Self { blocks, ..self }
+    }
+
+    pub fn start(self) -> Server {
+        let folder = tempfile::tempdir().unwrap();
+        self.files
+            .iter()
+            .for_each(|(name, content)| std::fs::write(folder.path().join(name), content).unwrap());
+        let flags = ServeFlags::parse_from(
+            ["serve", "scripted"].into_iter().chain(self.flags.iter().map(String::as_str)),
+        );
+        let model = Scripted::new(self.script, self.blocks);
+        let log = Arc::clone(&model.log);
+        let service =
+            assemble(&flags, &Folder::new(folder.path()), self.registry, |_| Ok(Box::new(model))).unwrap();
+        let server = Server { log, ..Server::loading() };
+        server.slot.get_or_init(|| Arc::new(service));
+        server
+    }
+}
+
+pub struct Server {
+    client: Client,
+    pub log: Log,
+    slot: ServiceSlot,
+    _runtime: tokio::runtime::Runtime,
+}
+
+impl Server {
+    pub fn start(script: Script) -> Self {
+        Setup::new(script).start()
+    }
+
+    /// A server whose model has not loaded yet.
+    pub fn loading() -> Self {
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let (client, slot) = (Client { port: listener.local_addr().unwrap().port() }, ServiceSlot::default());
+        runtime.spawn(serve(listener, Arc::clone(&slot)));
+        Self { client, log: Log::default(), slot, _runtime: runtime }
+    }
+
+    fn service(&self) -> &Service {
+        self.slot.get().unwrap()
+    }
+
+    pub fn stats(&self) -> Stats {
+        self.service().engine.stats()
+    }
+
+    /// How many rows the model has computed.
+    pub fn rows(&self) -> usize {
+        self.log.lock().unwrap().iter().flatten().map(|(_, rows)| rows).sum()
+    }
+
+    /// The one choice of a greedy completion, the same streamed and not.
+    #[track_caller]
+    pub fn complete(&self, fields: Value) -> Choice {
+        self.both_ways(
+            COMPLETIONS,
+            &with(&json!({"prompt": "<|bot|>", "temperature": 0, "max_tokens": 40}), fields),
+        )
+        .remove(0)
+    }
+
+    /// The one choice of a greedy chat, the same streamed and not.
+    #[track_caller]
+    pub fn chat(&self, fields: Value) -> Choice {
+        self.both_ways(CHAT, &with(&with(&user("hi"), json!({"temperature": 0})), fields)).remove(0)
+    }
+
+    /// The prompt that a conversation renders to, and its tokens.
+    #[track_caller]
+    pub fn render(&self, conversation: &Value) -> (String, Vec<u32>) {
+        let tokens = self.post("/tokenize", conversation).json()["tokens"].take();
+        let text = self.post("/detokenize", &json!({"tokens": tokens})).json()["prompt"].take();
+        (serde_json::from_value(text).unwrap(), serde_json::from_value(tokens).unwrap())
+    }
+}
+
+impl std::ops::Deref for Server {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
