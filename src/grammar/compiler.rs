@@ -1,0 +1,156 @@
+//! Turns constraints into guides, under limits and with a cache.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use llguidance::ParserFactory;
+use llguidance::api::{GrammarInit, ParserLimits, TopLevelGrammar};
+use llguidance::earley::Parser;
+use llguidance::toktrie::TokEnv;
+use serde_json::Value;
+
+use super::automaton::{Automaton, Tables};
+use super::cache::Cache;
+use super::compose::Then;
+use super::source::{Source, check_size};
+use super::vocabulary::Vocabulary;
+use super::{
+    Constraint, Either, Grammar, GrammarError, Guide, GuideOptions, JsonOptions, Lark, Matcher,
+    REASONING_MARKERS, Reasoning, Result, Schema, Sharing, Unsupported,
+};
+use crate::text::Tokenizer;
+
+const CACHED_GRAMMARS: usize = 32;
+/// One request may bring a schema for each of many tools.
+const CACHED_SCHEMAS: usize = 256;
+/// llguidance recurses once for each rule or subschema in a chain, and their numbers are limited to
+/// fit this. Only the pages that are used take memory.
+const STACK_BYTES: usize = 512 << 20;
+
+/// Its methods may block for seconds.
+pub struct Compiler {
+    tokenizer: Arc<Tokenizer>,
+    backend: OnceLock<Result<Backend>>,
+    /// Parsers that have read nothing.
+    parsers: Cache<Source, Arc<Mutex<Parser>>>,
+    schemas: Cache<String, Arc<Schema>>,
+}
+
+struct Backend {
+    vocabulary: Arc<Vocabulary>,
+    factory: ParserFactory,
+}
+
+impl Compiler {
+    pub fn new(tokenizer: Arc<Tokenizer>) -> Self {
+        let (parsers, schemas) = (Cache::new(CACHED_GRAMMARS), Cache::new(CACHED_SCHEMAS));
+        Self { tokenizer, backend: OnceLock::new(), parsers, schemas }
+    }
+
+    pub fn tokenizer(&self) -> &Arc<Tokenizer> {
+        &self.tokenizer
+    }
+
+    pub fn guide(&self, constraint: &Constraint, options: &GuideOptions) -> Result<Guide> {
+        self.guide_for(self.matcher(&constraint.grammar(self)?, options)?, options)
+    }
+
+    /// A guide to the reasoning that `options` ask for, followed by a `reply`.
+    pub fn guide_for(&self, reply: Box<dyn Matcher>, options: &GuideOptions) -> Result<Guide> {
+        let [opener, closer] = REASONING_MARKERS;
+        let thought = |start: &str| {
+            let mut lark = Lark::with_markers(REASONING_MARKERS);
+            let body = lark.until(Lark::ANY_TEXT, closer);
+            self.matcher(&lark.finish(&format!("{} {body} {}", Lark::literal(start), Lark::GAP)), options)
+        };
+        let matcher = match options.reasoning {
+            Reasoning::Off => reply,
+            Reasoning::Open => Box::new(Then::new(thought("")?, reply)),
+            Reasoning::Optional => {
+                let reasoned = Box::new(Then::new(thought(opener)?, reply.copy(Sharing::Trial)));
+                Box::new(Either::new(&[opener], reasoned, reply, &self.tokenizer))
+            }
+        };
+        Guide::new(matcher, Arc::clone(&self.backend()?.vocabulary), options)
+    }
+
+    pub fn matcher(&self, grammar: &Grammar, options: &GuideOptions) -> Result<Box<dyn Matcher>> {
+        let Backend { vocabulary, factory } = self.backend()?;
+        let unused = self.parsers.get_or_make(&grammar.source, || {
+            isolated(|| compile(factory, &grammar.source)).map(|parser| Arc::new(Mutex::new(parser)))
+        })?;
+        let parser = unused.lock().unwrap_or_else(PoisonError::into_inner).deep_clone();
+        // An ending token that counted as text would cut the output short.
+        let markers = (grammar.markers.iter().filter_map(|marker| self.tokenizer.id_of(marker)))
+            .filter(|token| self.tokenizer.is_special(*token) && !options.endings.contains(token))
+            .collect();
+        let (vocabulary, closers) = (Arc::clone(vocabulary), grammar.closers.clone());
+        Ok(Box::new(Automaton::new(
+            parser,
+            Tables { vocabulary, slicer: factory.slicer(), markers, closers },
+        )))
+    }
+
+    /// Reduces a JSON Schema to the keywords that can be enforced.
+    pub fn schema(
+        &self,
+        schema: &Value,
+        options: &JsonOptions,
+        unsupported: Unsupported,
+    ) -> Result<Arc<Schema>> {
+        Schema::check_depth(schema)?;
+        let key = format!("{unsupported:?} {} {schema}", options.disable_additional_properties);
+        check_size(&key)?;
+        let compiles = |schema: &Value| {
+            let grammar = GrammarInit::Serialized(TopLevelGrammar::from_json_schema(schema.clone()));
+            catch_panic(|| grammar.to_internal(None, ParserLimits::default())).map(drop)
+        };
+        self.schemas.get_or_make(&key, || {
+            isolated(|| Schema::new(schema, options, unsupported, compiles)).map(Arc::new)
+        })
+    }
+
+    fn backend(&self) -> Result<&Backend> {
+        let build = || {
+            let vocabulary = Arc::new(Vocabulary::new(Arc::clone(&self.tokenizer)));
+            let mut factory = ParserFactory::new_simple(&(Arc::clone(&vocabulary) as TokEnv))?;
+            factory.quiet();
+            Ok(Backend { vocabulary, factory })
+        };
+        self.backend.get_or_init(|| catch_panic(build)).as_ref().map_err(Clone::clone)
+    }
+}
+
+fn compile(factory: &ParserFactory, source: &Source) -> Result<Parser> {
+    let (Source::Lark(text) | Source::JsonSchema(text)) = source;
+    check_size(text)?;
+    let grammar = match source {
+        Source::Lark(_) => TopLevelGrammar::from_lark(text.clone()),
+        Source::JsonSchema(_) => {
+            TopLevelGrammar::from_json_schema(text.parse().map_err(GrammarError::invalid)?)
+        }
+    };
+    let mut parser = catch_panic(|| factory.create_parser(grammar))?.parser;
+    // The first mask shows most faults before a response has begun, and leaves the lexer warm.
+    let fixed = !parser.force_bytes().is_empty();
+    let may_start = !parser.compute_bias(&*factory.slicer(), &[]).is_zero() || parser.is_accepting();
+    match parser.get_error() {
+        Some(error) => Err(GrammarError::invalid(format_args!("too complex: {}", error.message()))),
+        None if fixed || may_start => Ok(parser),
+        None => Err(GrammarError::invalid("no text matches it")),
+    }
+}
+
+fn catch_panic<T>(run: impl FnOnce() -> anyhow::Result<T>) -> Result<T> {
+    llguidance::panic_utils::catch_unwind(AssertUnwindSafe(run)).map_err(GrammarError::invalid)
+}
+
+/// Runs on a stack that is deep enough, and turns a panic into an error.
+fn isolated<T: Send>(run: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let builder = std::thread::Builder::new().name("grammar".to_owned()).stack_size(STACK_BYTES);
+        let thread =
+            builder.spawn_scoped(scope, || catch_panic(|| Ok(run()))?).map_err(GrammarError::invalid)?;
+        thread.join().unwrap_or_else(|_| Err(GrammarError::invalid("compiling it failed")))
+    })
+}

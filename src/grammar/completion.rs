@@ -1,0 +1,162 @@
+//! Searches for a short text that completes a grammar.
+//!
+//! The parser only tells which bytes may come next. So a *walk* keeps taking the most closing move
+//! that changes that set, and takes another one when it comes back to the same place. If the result is
+//! too long, each of its choices is revisited in turn.
+
+use std::collections::{HashMap, HashSet};
+
+use llguidance::earley::{BiasComputer, Parser, ParserRecognizer};
+use llguidance::toktrie::{INVALID_TOKEN, Recognizer, SimpleVob, TokTrie};
+
+use super::automaton::{after, speculate};
+
+/// Printable ASCII and whitespace, from the most closing to the most opening. One comes before
+/// zero, since there is no year 0000.
+const PREFERRED: &[u8] = b"}]\")>,;@:/abcdefghijklmnopqrstuvwxyz1023456789\
+    ABCDEFGHIJKLMNOPQRSTUVWXYZ.-_=+*'`!?#$%&|^~<([{ \n\t\r\\";
+/// With more possible bytes than this, the position is inside text, where brackets close nothing.
+const TEXT_CHOICES: usize = 32;
+/// A walk has come back to a place if this many of its last bytes are the same.
+const PLACE_LEN: usize = 6;
+const MAX_WALK_STEPS: usize = 4096;
+/// In llguidance's fuel; about 70 ms.
+const MAX_LEXER_COST: u64 = 1_000_000;
+
+pub struct Search<'a> {
+    trie: &'a TokTrie,
+    closers: &'a [String],
+    steps_left: usize,
+    /// The work that the lexer had done at the first step.
+    lexer_cost: Option<u64>,
+    /// Choices inside text that no single byte has changed. Trying them all again would be slow.
+    without_exit: HashSet<Vec<u8>>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(trie: &'a TokTrie, closers: &'a [String]) -> Self {
+        Self { trie, closers, steps_left: MAX_WALK_STEPS, lexer_cost: None, without_exit: HashSet::new() }
+    }
+
+    /// A completion: the first that `fits`, or else the shortest found in `steps` further steps.
+    pub fn run(mut self, mut parser: Parser, steps: usize, fits: impl Fn(&[u8]) -> bool) -> Option<Vec<u8>> {
+        let mut best = self.walk(parser.clone(), Vec::new(), usize::MAX)?;
+        self.steps_left = steps;
+        let mut short_enough = fits(&best);
+        let mut kept = 0;
+        while !short_enough && kept < best.len() && self.step(&mut parser).is_some() {
+            for exit in self.alternatives(&mut parser, best[kept]) {
+                let mut branch = parser.clone();
+                write(&mut branch, &[exit])?;
+                if let Some(shorter) = self.walk(branch, [&best[..kept], &[exit]].concat(), best.len() - 1) {
+                    short_enough = fits(&shorter);
+                    best = shorter;
+                }
+            }
+            write(&mut parser, &best[kept..=kept])?;
+            kept += 1;
+        }
+        Some(best)
+    }
+
+    /// Counts a step, unless the search has done enough.
+    fn step(&mut self, parser: &mut Parser) -> Option<()> {
+        self.steps_left = self.steps_left.checked_sub(1)?;
+        // A lexer that runs out of fuel fails for good, and only computing a mask refuels it.
+        parser.compute_bias(&NoTokens(self.trie), b"-");
+        let cost = parser.stats().lexer_cost;
+        (cost - *self.lexer_cost.get_or_insert(cost) <= MAX_LEXER_COST).then_some(())
+    }
+
+    /// Extends `text`, which `parser` has read, to a match of at most `max_len` bytes.
+    fn walk(&mut self, mut parser: Parser, mut text: Vec<u8>, max_len: usize) -> Option<Vec<u8>> {
+        let mut taken: HashMap<Vec<u8>, Vec<Vec<u8>>> = HashMap::new();
+        while text.len() <= max_len {
+            self.step(&mut parser)?;
+            let mut next = parser.force_bytes().to_vec();
+            if next.is_empty() {
+                if parser.is_accepting() {
+                    return Some(text);
+                }
+                let taken_here =
+                    taken.entry(text[text.len().saturating_sub(PLACE_LEN)..].to_vec()).or_default();
+                next = speculate(&mut parser, |recognizer| self.choose(recognizer, taken_here))?;
+                taken_here.retain(|earlier| *earlier != next);
+                taken_here.push(next.clone());
+            }
+            write(&mut parser, &next)?;
+            text.extend(next);
+        }
+        None
+    }
+
+    /// The next move, given those `taken` from this place before, oldest first.
+    fn choose(&mut self, recognizer: &mut impl Recognizer, taken: &[Vec<u8>]) -> Option<Vec<u8>> {
+        let choices = choices(recognizer);
+        let in_text = choices.len() > TEXT_CHOICES;
+        if !in_text && let Some(&bracket @ (b'}' | b']')) = choices.first() {
+            return Some(vec![bracket]);
+        }
+        let recency = |text: &&[u8]| taken.iter().position(|earlier| earlier == text);
+        let closers: Vec<&[u8]> = (self.closers.iter().map(String::as_bytes))
+            .filter(|closer| in_text && after(recognizer, closer, |_| ()).is_some())
+            .collect();
+        let bytes = choices.chunks(1).filter(|&byte| byte != b"\\" && !self.without_exit.contains(&choices));
+        let mut moves: Vec<&[u8]> = bytes.chain(closers.iter().copied()).collect();
+        moves.sort_by_key(recency);
+        if let Some(exit) = moves.into_iter().find(|text| is_exit(recognizer, text, &choices)) {
+            return Some(exit.to_vec());
+        }
+        if in_text {
+            self.without_exit.insert(choices.clone());
+        }
+        // A closer may lead from one free text to another. Otherwise the text must just get longer.
+        let fillers = choices.chunks(1).filter(|byte| byte[0].is_ascii_alphanumeric());
+        closers.into_iter().chain(fillers).chain(choices.chunks(1)).min_by_key(recency).map(<[u8]>::to_vec)
+    }
+
+    /// The bytes other than `chosen` that are worth a walk from here.
+    fn alternatives(&self, parser: &mut Parser, chosen: u8) -> Vec<u8> {
+        if !parser.force_bytes().is_empty() {
+            return Vec::new();
+        }
+        speculate(parser, |recognizer| {
+            let choices = choices(recognizer);
+            if self.without_exit.contains(&choices) {
+                return Vec::new();
+            }
+            choices
+                .iter()
+                .copied()
+                .filter(|&byte| byte != chosen && is_exit(recognizer, &[byte], &choices))
+                .collect()
+        })
+    }
+}
+
+/// The bytes that may come next, best first; unusual ones only if there are no others.
+fn choices(recognizer: &mut impl Recognizer) -> Vec<u8> {
+    let usual: Vec<u8> = PREFERRED.iter().copied().filter(|&byte| recognizer.byte_allowed(byte)).collect();
+    if usual.is_empty() { (0..=255).filter(|&byte| recognizer.byte_allowed(byte)).collect() } else { usual }
+}
+
+fn is_exit(recognizer: &mut impl Recognizer, text: &[u8], choices_before: &[u8]) -> bool {
+    after(recognizer, text, choices).is_some_and(|choices| choices != choices_before)
+}
+
+fn write(parser: &mut Parser, text: &[u8]) -> Option<()> {
+    parser.apply_token(text, INVALID_TOKEN).ok().filter(|&taken_back| taken_back == 0).map(drop)
+}
+
+/// Computes an empty mask, at no cost.
+struct NoTokens<'a>(&'a TokTrie);
+
+impl BiasComputer for NoTokens<'_> {
+    fn compute_bias(&self, _: &mut ParserRecognizer<'_>, _: &[u8]) -> SimpleVob {
+        self.0.alloc_token_set()
+    }
+
+    fn trie(&self) -> &TokTrie {
+        self.0
+    }
+}

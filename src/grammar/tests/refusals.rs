@@ -1,0 +1,119 @@
+//! Constraints that are broken, or too much.
+
+use serde_json::{Value, json};
+
+use super::{PERSON, format, grammar, person, regex, schema};
+use crate::grammar::testing::Model;
+use crate::grammar::{Constraint, GrammarError, JsonOptions, Unsupported};
+
+#[test]
+fn a_keyword_that_cannot_be_enforced_is_refused_or_dropped_by_name() {
+    let draft4 = "http://json-schema.org/draft-04/schema#";
+    let cases = [
+        ("uniqueItems", json!({"uniqueItems": true})),
+        ("oneOf", json!({"oneOf": [{"type": "integer"}, {"type": "number"}]})),
+        ("oneOf", json!({"items": {"oneOf": [{"$ref": "#"}, {"type": "null"}]}})),
+        ("format", json!({"type": "string", "format": "colour", "pattern": "a"})),
+        ("pattern", json!({"properties": {"a/b": {"pattern": "(?=x)"}, "c": {"pattern": "x"}}})),
+        ("minProperties", json!({"properties": {"a": {}, "b": {}}, "minProperties": 2})),
+        ("not", json!({"$ref": "#/elsewhere/it", "elsewhere": {"it": {"not": {}}}})),
+        ("$ref", json!({"items": {"$ref": "#/nowhere"}})),
+        ("propertyNames", json!({"$schema": draft4, "propertyNames": {"maxLength": 1}})),
+        ("prefixItems", json!({"$schema": draft4, "prefixItems": [{"type": "null"}]})),
+    ];
+    let model = Model::new();
+    for (expected, source) in cases {
+        let error = model.compiler.guide(&schema(source.clone()), &model.options).err();
+        assert!(
+            matches!(&error, Some(GrammarError::Keyword { keyword, .. }) if keyword == expected),
+            "{source}: {error:?}"
+        );
+        let reduced = model.compiler.schema(&source, &JsonOptions::default(), Unsupported::Drop).unwrap();
+        assert_eq!(Vec::from_iter(&reduced.dropped), [expected]);
+        model.guide(&schema(reduced.value.clone()));
+    }
+}
+
+#[test]
+fn what_only_looks_like_such_a_keyword_is_fine() {
+    let source = json!({
+        "properties": {"not": {"const": {"if": 1}}}, "uniqueItems": false, "$defs": {"unused": {"not": {}}},
+    });
+    Model::new().check(&schema(source), &[r#"{"not":{"if":1}}"#], &[r#"{"not":{}}"#]);
+}
+
+#[test]
+fn a_broken_constraint_is_refused_in_one_line_and_the_next_one_works() {
+    let any = json!({"type": "any_text"});
+    let cases = [
+        (regex("a("), "unclosed group"),
+        (regex(r"a\"), "incomplete escape"),
+        (regex("a(?=b)"), "look-around"),
+        (regex(r"(a)\1"), "backreferences"),
+        (regex(r"[^\s\S]"), "no text matches"),
+        (schema(json!({"type": "text"})), "Invalid type"),
+        (schema(json!(false)), "Unsatisfiable"),
+        (schema(json!("object")), "must be an object"),
+        (Constraint::Choice(Vec::new()), "no choices"),
+        (grammar("start: missing"), "missing"),
+        (grammar("start: %json {\"not\": {}}"), "`not`"),
+        (grammar("root ::= missing"), "`missing`"),
+        (grammar("top ::= \"a\""), "`root`"),
+        (grammar("root ::= \"a"), "ends too early"),
+        (format(json!({"type": "grammar", "grammar": ""})), "`grammar`"),
+        (format(json!({"type": "sequence", "elements": [any, any]})), "free text"),
+        (
+            Constraint::StructuralTag(
+                json!({"structures": [{"begin": "a", "schema": {}, "end": ""}], "triggers": []}),
+            ),
+            "trigger",
+        ),
+    ];
+    let model = Model::new();
+    for (constraint, cause) in cases {
+        let message = model.compiler.guide(&constraint, &model.options).err().expect(cause).to_string();
+        assert!(message.contains(cause) && !message.contains('\n'), "{message}");
+    }
+    model.check(&person(), &[PERSON], &[]);
+}
+
+#[test]
+fn excess_is_refused() {
+    let nested = |wrap: fn(Value) -> Value| (0..200).fold(json!({}), |inner, _| wrap(inner));
+    let groups = format!("{}\"a\"{}", "(".repeat(10_000), ")".repeat(10_000));
+    let cases = [
+        schema(nested(|inner| json!({"items": inner}))),
+        schema(json!({"enum": (0..1_000_000).collect::<Vec<_>>()})),
+        format(nested(|inner| json!({"type": "or", "elements": [inner]}))),
+        schema(json!({"required": (0..30_000).map(|key| key.to_string()).collect::<Value>()})),
+        regex(&groups),
+        regex("((a{1000}){1000}){1000}"),
+        grammar(&format!("start: {groups}")),
+        grammar(&format!("root ::= {groups}")),
+        grammar(&"a: b\n".repeat(30_000)),
+        grammar("start: \"a\" start"),
+    ];
+    let model = Model::new();
+    for (index, constraint) in cases.iter().enumerate() {
+        assert!(model.compiler.guide(constraint, &model.options).is_err(), "case {index}");
+    }
+}
+
+#[test]
+fn the_longest_chains_and_very_large_bounds_compile() {
+    let model = Model::new();
+    let links = 19_990;
+    let lark: String = (0..links).map(|link| format!("a{link}: a{}\n", link + 1)).collect();
+    model.check(&grammar(&format!("start: a0\n{lark}a{links}: \"x\"")), &["x"], &["y"]);
+    let steps = links / 3;
+    let gbnf: String = (0..steps).map(|link| format!("a{link} ::= \"x\" a{} | \"y\"\n", link + 1)).collect();
+    model.check(&grammar(&format!("root ::= a0\n{gbnf}a{steps} ::= \"z\"")), &["xxy"], &["xz"]);
+    let mut definitions: Value =
+        (0..links).map(|link| (link.to_string(), json!({"$ref": format!("#/$defs/{}", link + 1)}))).collect();
+    definitions[links.to_string()] = json!({"type": "null"});
+    model.check(&schema(json!({"$ref": "#/$defs/0", "$defs": definitions})), &["null"], &["1"]);
+    model.check(&schema(json!({"enum": (0..20_000).collect::<Vec<_>>()})), &["19999"], &["20000"]);
+    let huge = 1_000_000_000;
+    let bounded = json!({"type": "array", "maxItems": huge, "items": {"type": "string", "maxLength": huge}});
+    model.check(&schema(bounded), &[r#"["a","b"]"#], &["[1]"]);
+}
