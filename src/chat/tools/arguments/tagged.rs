@@ -1,0 +1,140 @@
+//! Qwen3-Coder's arguments: each between tags, a string as it is and any other value as JSON.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::ParameterTypes;
+use super::shape::{Members, Shape, Shapes, Type};
+use super::strings::raw_string;
+use crate::chat::tools::format::{KEY_END, KEY_START, VALUE_END};
+use crate::grammar::{Lark, Result, Whitespace};
+
+const NOT_IN_KEYS: &str = "<>\n";
+const FREE_KEY: &str = r"/[\w.\-]+/";
+
+struct Parameter {
+    /// `None` is any key.
+    key: Option<String>,
+    shapes: Vec<Shape>,
+    /// The Lark operator for how often it is written.
+    count: &'static str,
+}
+
+pub fn arguments(shapes: &mut Shapes, lark: &mut Lark) -> Result<(String, ParameterTypes)> {
+    let objects = shapes
+        .of(shapes.root)?
+        .iter()
+        .map(|object| parameters(object, shapes))
+        .collect::<Result<Vec<_>>>()?;
+    // The parser does not know which alternative it reads, so it goes by the types in all of them.
+    let has_free_keys = objects.iter().flatten().any(|parameter| parameter.key.is_none());
+    let type_key = |parameter: &Parameter| parameter.key.clone().filter(|_| !has_free_keys);
+    let mut types = ParameterTypes::new();
+    for parameter in objects.iter().flatten() {
+        types.entry(type_key(parameter)).or_default().extend(parameter.shapes.iter().map(|shape| shape.kind));
+    }
+    let mut alternatives = Vec::new();
+    for object in &objects {
+        let mut written = Vec::new();
+        for parameter in object {
+            let types = &types[&type_key(parameter)];
+            let values = parameter
+                .shapes
+                .iter()
+                .map(|shape| value(shape, types, shapes, lark))
+                .collect::<Result<Vec<_>>>()?;
+            let key = parameter.key.as_deref().map_or(FREE_KEY.to_owned(), Lark::literal);
+            let tag =
+                lark.terminal(&format!("{} {key} {}", Lark::literal(KEY_START), Lark::literal(KEY_END)));
+            written.push(format!(r#"({tag} {} "\n"){}"#, Lark::any_of(values), parameter.count));
+        }
+        alternatives.push(written.join(" "));
+    }
+    Ok((lark.rule(&Lark::any_of(alternatives)), types))
+}
+
+fn parameters(object: &Shape, shapes: &mut Shapes) -> Result<Vec<Parameter>> {
+    if object.constants().is_some() {
+        shapes.give_up("enum")?;
+    }
+    let mut parameters = Vec::new();
+    match shapes.members(object, NOT_IN_KEYS)? {
+        Members::Free(schema) => {
+            parameters.push(Parameter { key: None, shapes: shapes.of(&schema)?, count: "*" })
+        }
+        Members::Listed(properties) => {
+            for property in properties {
+                let count = if property.required { "" } else { "?" };
+                parameters.push(Parameter {
+                    key: Some(property.key),
+                    shapes: shapes.of(&property.schema)?,
+                    count,
+                });
+            }
+        }
+    }
+    parameters.retain(|parameter| !parameter.shapes.is_empty() || parameter.count.is_empty());
+    Ok(parameters)
+}
+
+/// A value and its closing tag. The parser will read it as one of `types`.
+fn value(shape: &Shape, types: &BTreeSet<Type>, shapes: &mut Shapes, lark: &mut Lark) -> Result<String> {
+    let value = match shape.kind {
+        Type::String => {
+            let text = raw_string(shape, VALUE_END, shapes, lark)?;
+            let others = Lark::any_of(types.iter().filter_map(|&kind| lookalikes(kind)).map(str::to_owned));
+            let text = lark.terminal(&format!("{text} & ~{others}"));
+            return Ok(lark.until(&text, VALUE_END));
+        }
+        Type::Boolean if shape.constants().is_none() => "/[tT]rue|[fF]alse/".to_owned(),
+        Type::Array | Type::Object => lark.json(&standalone(shape, shapes)?, &Whitespace::Bounded)?,
+        _ => lark.json(&shape.keywords, &Whitespace::None)?,
+    };
+    Ok(format!("{value} {}", Lark::literal(VALUE_END)))
+}
+
+/// The texts that start like a value of this type. A string must not, or it would be read as one.
+fn lookalikes(kind: Type) -> Option<&'static str> {
+    match kind {
+        Type::Null => Some(r"/null(\n(?s:.*))?/"),
+        Type::Boolean => Some(r"/([tT]rue|[fF]alse)(\n(?s:.*))?/"),
+        Type::Number => Some(r"/-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?(\n(?s:.*))?/"),
+        Type::String => None,
+        Type::Array => Some(r"/[ \t\r\n]*\[(?s:.*)/"),
+        Type::Object => Some(r"/[ \t\r\n]*\{(?s:.*)/"),
+    }
+}
+
+/// The shape as a schema of its own, which carries the root if its references lead there.
+fn standalone(shape: &Shape, shapes: &mut Shapes) -> Result<Value> {
+    let mut schema = shape.keywords.clone();
+    if redirect_references(&mut schema) {
+        let mut root = shapes.root.clone();
+        redirect_references(&mut root);
+        if let Some(keywords) = root.as_object_mut() {
+            shapes.charge(keywords)?;
+            // These would make it a document of its own.
+            keywords.retain(|keyword, _| !["$id", "id", "$schema"].contains(&keyword.as_str()));
+        }
+        schema["$defs"] = json!({"root": root});
+    }
+    Ok(schema)
+}
+
+/// Returns whether there were any.
+fn redirect_references(schema: &mut Value) -> bool {
+    let mut found = false;
+    if let Some(pointer) = schema["$ref"].as_str().and_then(|reference| reference.strip_prefix('#')) {
+        schema["$ref"] = format!("#/$defs/root{pointer}").into();
+        found = true;
+    }
+    match schema {
+        Value::Array(items) => items.iter_mut().for_each(|item| found |= redirect_references(item)),
+        Value::Object(members) => {
+            members.values_mut().for_each(|member| found |= redirect_references(member))
+        }
+        _ => {}
+    }
+    found
+}

@@ -1,0 +1,190 @@
+//! How each family of models writes tool calls. The grammar and the parser both follow from this table.
+
+use rand::Rng;
+use rand::distr::{Alphanumeric, SampleString};
+
+use crate::text::Tokenizer;
+
+/// In every format one of these ends the name of a tool.
+pub(super) const NOT_IN_NAMES: &str = "\"\\<>[]{}";
+
+/// A call is `before_name`, the name, one of `after_name`, the arguments and `closer`. The calls of a
+/// reply are one of `leads`, then calls with `separator` between them, then `end`.
+#[derive(Debug, PartialEq)]
+pub struct ToolFormat {
+    names: &'static [&'static str],
+    /// A chat template in this format has all of these in it.
+    signature: &'static [&'static str],
+    /// The spellings that may be special tokens.
+    markers: &'static [&'static str],
+    /// The starts of the first call from which there is no way back to content.
+    pub(super) openers: &'static [&'static str],
+    pub(super) leads: &'static [&'static str],
+    pub(super) before_name: &'static str,
+    pub(super) after_name: &'static [&'static str],
+    pub(super) syntax: Syntax,
+    pub(super) closer: &'static str,
+    pub(super) separator: &'static str,
+    pub(super) end: &'static str,
+    turn_ending: Option<&'static str>,
+    pub(super) may_follow_text: bool,
+    pub(super) has_parallel_calls: bool,
+    /// The prefix of a call's id, and the number of letters and digits after it.
+    id: (&'static str, usize),
+}
+
+/// How arguments are written.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Syntax {
+    Json,
+    /// `<parameter=city>\nOslo\n</parameter>\n`
+    Tagged,
+    /// `{city:<escape>Oslo<escape>}`
+    Escaped,
+}
+
+pub(super) const KEY_START: &str = "<parameter=";
+pub(super) const KEY_END: &str = ">\n";
+pub(super) const VALUE_END: &str = "\n</parameter>";
+pub(super) const ESCAPE: &str = "<escape>";
+
+const HERMES: ToolFormat = ToolFormat {
+    names: &["hermes", "granite4"],
+    signature: &["<tool_call>", "</tool_call>"],
+    markers: &["<tool_call>", "</tool_call>"],
+    openers: &["<tool_call>"],
+    leads: &[""],
+    before_name: "<tool_call>\n{\"name\": \"",
+    after_name: &["\", \"arguments\": "],
+    syntax: Syntax::Json,
+    closer: "}\n</tool_call>",
+    separator: "",
+    end: "",
+    turn_ending: None,
+    may_follow_text: true,
+    has_parallel_calls: true,
+    id: ("call_", 24),
+};
+
+const JSON_ARRAY: ToolFormat =
+    ToolFormat { before_name: "{\"name\": \"", closer: "}", separator: ",", end: "]", ..HERMES };
+
+/// The first whose signature a template has is its format.
+pub(super) static FORMATS: [ToolFormat; 7] = [
+    ToolFormat {
+        names: &["functiongemma"],
+        signature: &["<start_function_call>"],
+        markers: &["<start_function_call>", "<end_function_call>", ESCAPE],
+        openers: &["<start_function_call>"],
+        before_name: "<start_function_call>call:",
+        after_name: &[""],
+        syntax: Syntax::Escaped,
+        closer: "<end_function_call>",
+        turn_ending: Some("<start_function_response>"),
+        ..HERMES
+    },
+    ToolFormat {
+        names: &["qwen3_coder", "qwen3_xml"],
+        signature: &["<tool_call>", "<function=", KEY_START],
+        before_name: "<tool_call>\n<function=",
+        after_name: &[">\n"],
+        syntax: Syntax::Tagged,
+        closer: "</function>\n</tool_call>",
+        ..HERMES
+    },
+    HERMES,
+    ToolFormat {
+        names: &["mistral_v11"],
+        signature: &["[TOOL_CALLS]", "[ARGS]"],
+        markers: &["[TOOL_CALLS]", "[ARGS]"],
+        openers: &["[TOOL_CALLS]"],
+        before_name: "[TOOL_CALLS]",
+        after_name: &["[ARGS]"],
+        closer: "",
+        id: ("", 9),
+        ..HERMES
+    },
+    ToolFormat {
+        names: &["mistral"],
+        signature: &["[TOOL_CALLS]"],
+        markers: &["[TOOL_CALLS]"],
+        openers: &["[TOOL_CALLS]"],
+        leads: &["[TOOL_CALLS][", "[TOOL_CALLS] ["],
+        id: ("", 9),
+        ..JSON_ARRAY
+    },
+    ToolFormat {
+        names: &["granite"],
+        signature: &["<|start_of_role|>", "tool"],
+        markers: &["<|tool_call|>", "<tool_call>"],
+        openers: &["<|tool_call|>", "<tool_call>"],
+        leads: &["<|tool_call|>[", "<tool_call>["],
+        ..JSON_ARRAY
+    },
+    ToolFormat {
+        names: &["llama3_json"],
+        signature: &["<|start_header_id|>", "ipython"],
+        markers: &["<|python_tag|>"],
+        openers: &["{\"name\":", "<|python_tag|>"],
+        leads: &["", "<|python_tag|>"],
+        before_name: "{\"name\": \"",
+        after_name: &["\", \"parameters\": ", "\", \"arguments\": "],
+        closer: "}",
+        may_follow_text: false,
+        // Its template refuses a history with more.
+        has_parallel_calls: false,
+        ..HERMES
+    },
+];
+
+/// What templates put around the results of calls.
+const RESULT_MARKERS: [&str; 6] = [
+    "<tool_response>",
+    "</tool_response>",
+    "[TOOL_RESULTS]",
+    "[/TOOL_RESULTS]",
+    "<start_function_response>",
+    "<end_function_response>",
+];
+
+impl ToolFormat {
+    pub fn detect(template_source: &str) -> Option<&'static Self> {
+        FORMATS.iter().find(|format| format.signature.iter().all(|text| template_source.contains(text)))
+    }
+
+    /// As in vLLM, `mistral` is whichever of Mistral's two formats the tokenizer is made for.
+    pub fn by_name(name: &str, tokenizer: &Tokenizer) -> Option<&'static Self> {
+        let name =
+            if name == "mistral" && tokenizer.id_of("[ARGS]").is_some() { "mistral_v11" } else { name };
+        FORMATS.iter().find(|format| format.names.contains(&name))
+    }
+
+    /// All that `by_name` knows.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        FORMATS.iter().flat_map(|format| format.names).copied()
+    }
+
+    /// The markers of calls and of their results, in all formats.
+    pub fn all_markers() -> impl Iterator<Item = &'static str> {
+        FORMATS.iter().flat_map(|format| format.markers).copied().chain(RESULT_MARKERS)
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.names[0]
+    }
+
+    /// Tokens with these spellings must reach the parser as text, and must never end the output.
+    pub fn markers(&self) -> &'static [&'static str] {
+        self.markers
+    }
+
+    /// The spelling of a token that ends the turn as EOS does.
+    pub fn turn_ending(&self) -> Option<&'static str> {
+        self.turn_ending
+    }
+
+    pub fn call_id(&self, random: &mut impl Rng) -> String {
+        let (prefix, len) = self.id;
+        format!("{prefix}{}", Alphanumeric.sample_string(random, len))
+    }
+}
