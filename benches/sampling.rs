@@ -56,7 +56,7 @@ fn record(model: &mut dyn Model, rules: &Arc<TextRules>, prompt: &str) -> Result
         rows.push(logits.clone());
         let token =
             pipeline.process(&mut logits, History::new(&tokens, prompt_len))?.pick(Dice::new(1).roll(step));
-        pipeline.observe(token);
+        pipeline.observe(token)?;
         start = tokens.len();
         tokens.push(token);
     }
@@ -78,7 +78,7 @@ fn replay(recordings: &[Recording], pipeline: &Pipeline, repeats: usize) -> f64 
                     .unwrap();
                 let token = distribution.pick(Dice::new(2).roll(step));
                 std::hint::black_box((token, distribution.logprobs.map(|logprobs| logprobs.score(token))));
-                pipeline.observe(tokens[prompt_len + step]);
+                pipeline.observe(tokens[prompt_len + step]).unwrap();
             }
         }
     });

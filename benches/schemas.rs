@@ -104,12 +104,12 @@ impl Bench {
         report.valid += case.valid.len();
         report.invalid += case.invalid.len();
         for instance in &case.valid {
-            if !self.accepts(guide.fork(), instance, &mut report.mask_times)? {
+            if !self.accepts(guide.clone(), instance, &mut report.mask_times)? {
                 report.valid_rejected.push(case.name.clone());
             }
         }
         for instance in &case.invalid {
-            if self.accepts(guide.fork(), instance, &mut report.mask_times)? {
+            if self.accepts(guide.clone(), instance, &mut report.mask_times)? {
                 report.invalid_accepted.push(case.name.clone());
             }
         }

@@ -25,6 +25,7 @@ mod api;
 mod chat;
 mod cli;
 mod engine;
+mod grammar;
 mod json;
 mod model;
 mod ops;
@@ -41,6 +42,7 @@ pub mod internal {
     pub use crate::api::*;
     pub use crate::cli::{ServeFlags, assemble};
     pub use crate::engine::*;
+    pub use crate::grammar::{Compiler, Constraint, GrammarError, Guide, GuideOptions, JsonOptions};
     pub use crate::model::*;
     pub use crate::ops::*;
     pub use crate::sampling::*;

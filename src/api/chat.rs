@@ -6,14 +6,16 @@ use serde_json::{Value, json};
 
 use super::body::{Body, RawBody};
 use super::error::{Result, require};
+use super::guidance::Readers;
 use super::lower::{Route, lower};
-use super::messages;
 use super::reply::{Delivery, Dialect, generate};
 use super::service::{Ready, Service};
-use crate::chat::{Reasoning, ReasoningSplitter, Split};
+use super::{messages, tools};
+use crate::chat::Split;
+use crate::chat::tools::Piece;
 use crate::engine::{Finish, Output, PromptInput, Request};
 use crate::sampling::Scored;
-use crate::text::{Stop, THINK_CLOSE, THINK_OPEN, TokenId};
+use crate::text::{Stop, TokenId};
 
 #[derive(Deserialize)]
 struct ChatFields {
@@ -30,37 +32,90 @@ fn prepare(service: &Service, body: &mut Body) -> Result<(Request, Delivery, Cha
     let ChatFields { max_completion_tokens, logprobs, top_logprobs } = body.read()?;
     let alternatives = service.alternatives("top_logprobs", top_logprobs.unwrap_or(0))?;
     require!(logprobs == Some(true) || alternatives == 0, "top_logprobs", "needs `logprobs`");
-    let (tokens, reasoning) = messages::prompt(service, body, Vec::new())?;
-    let markers = if reasoning == Reasoning::Over { &[][..] } else { &[THINK_OPEN, THINK_CLOSE] };
+    let (descriptions, tools) = tools::read(service, body)?;
+    let (tokens, thinking) = messages::prompt(service, body, descriptions)?;
     let route = Route {
         prompts: vec![PromptInput::Tokens(tokens.into())],
         prompt_param: "messages",
         is_open_ended: true,
         max_completion_tokens,
         logprobs: (logprobs == Some(true)).then_some(alternatives),
-        markers: markers.iter().filter_map(|marker| service.tokenizer.id_of(marker)).collect(),
+        thinking,
+        tools,
         ..Route::default()
     };
     let (request, delivery) = lower(service, body, route)?;
-    Ok((request, delivery, Chat { reasoning }))
+    Ok((request, delivery, Chat))
 }
 
-struct Chat {
-    reasoning: Reasoning,
-}
+struct Chat;
 
 struct Draft {
-    splitter: ReasoningSplitter,
+    readers: Readers,
     is_new: bool,
     reasoning: String,
     content: String,
+    calls: Vec<Call>,
     logprobs: Vec<Value>,
+    calls_opened: usize,
+    calls_closed: usize,
+}
+
+/// What is new of one call.
+struct Call {
+    index: usize,
+    /// Its id and name, the first time.
+    opening: Option<(String, String)>,
+    arguments: String,
 }
 
 impl Draft {
     fn add(&mut self, split: Split) {
         self.reasoning += &split.reasoning;
-        self.content += &split.rest;
+        match &mut self.readers.calls {
+            Some((parser, _)) => parser.push(&split.rest).into_iter().for_each(|piece| self.add_piece(piece)),
+            None => self.content += &split.rest,
+        }
+    }
+
+    fn add_piece(&mut self, piece: Piece) {
+        match piece {
+            Piece::Content(text) => self.content += &text,
+            Piece::CallStart { name } => {
+                let opening =
+                    self.readers.calls.as_ref().map(|(_, format)| (format.call_id(&mut rand::rng()), name));
+                self.calls.push(Call { index: self.calls_opened, opening, arguments: String::new() });
+                self.calls_opened += 1;
+            }
+            Piece::Arguments(arguments) => match self.calls.last_mut() {
+                Some(call) => call.arguments += &arguments,
+                None => self.calls.push(Call { index: self.calls_closed, opening: None, arguments }),
+            },
+            Piece::CallEnd => self.calls_closed += 1,
+        }
+    }
+
+    fn finish(&mut self, finish: &Finish) {
+        let stop = if let Finish::Stop(Stop::String(stop)) = finish { Some(stop.as_str()) } else { None };
+        let split = self.readers.reasoning.finish(stop);
+        self.add(split);
+        let is_cut_short = stop.is_some() || *finish == Finish::Length;
+        let held = self.readers.calls.as_mut().map(|(parser, _)| parser.finish(is_cut_short));
+        held.into_iter().flatten().for_each(|piece| self.add_piece(piece));
+    }
+}
+
+impl Call {
+    fn into_json(self, is_streamed: bool) -> Value {
+        let mut call = match self.opening {
+            Some((id, name)) => json!({"id": id, "type": "function", "function": {"name": name}}),
+            None => json!({}),
+        };
+        call["function"]["arguments"] = self.arguments.into();
+        if is_streamed {
+            call["index"] = self.index.into();
+        }
+        call
     }
 }
 
@@ -71,24 +126,24 @@ impl Dialect for Chat {
     const PROMPT_IN_CHOICE: bool = false;
     type Draft = Draft;
 
-    fn open(&self, _: &Delivery, _: &[TokenId], _: &[Scored]) -> Draft {
-        let splitter = ReasoningSplitter::new(self.reasoning);
+    fn open(&self, delivery: &Delivery, _: &[TokenId], _: &[Scored]) -> Draft {
         Draft {
-            splitter,
+            readers: delivery.readers.clone(),
             is_new: true,
             reasoning: String::new(),
             content: String::new(),
+            calls: Vec::new(),
             logprobs: Vec::new(),
+            calls_opened: 0,
+            calls_closed: 0,
         }
     }
 
     fn push(&self, delivery: &Delivery, draft: &mut Draft, output: &Output) {
-        let split = draft.splitter.push(&output.text);
+        let split = draft.readers.reasoning.push(&output.text);
         draft.add(split);
         if let Some(finish) = &output.finish {
-            let stop = if let Finish::Stop(Stop::String(stop)) = finish { Some(stop.as_str()) } else { None };
-            let split = draft.splitter.finish(stop);
-            draft.add(split);
+            draft.finish(finish);
         }
         if let (Some(_), Some(token), Some(score)) = (delivery.logprobs, output.token, &output.score) {
             draft.logprobs.push(delivery.labels.chat_entry(token, score));
@@ -96,22 +151,33 @@ impl Dialect for Chat {
     }
 
     fn has_news(draft: &Draft) -> bool {
-        draft.is_new || !draft.reasoning.is_empty() || !draft.content.is_empty() || !draft.logprobs.is_empty()
+        let Draft { is_new, reasoning, content, calls, logprobs, .. } = draft;
+        *is_new || !(reasoning.is_empty() && content.is_empty() && calls.is_empty() && logprobs.is_empty())
     }
 
     fn take(&self, delivery: &Delivery, draft: &mut Draft) -> Value {
-        let is_new = std::mem::take(&mut draft.is_new);
-        let mut message = if is_new { json!({"role": "assistant"}) } else { json!({}) };
-        if is_new || !draft.content.is_empty() {
+        let (is_new, is_streamed) = (std::mem::take(&mut draft.is_new), delivery.streaming.is_some());
+        let mut message = json!({});
+        if is_new {
+            message = json!({"role": "assistant", "content": draft.calls.is_empty().then_some("")});
+        }
+        if !draft.content.is_empty() {
             message["content"] = std::mem::take(&mut draft.content).into();
         }
         if !draft.reasoning.is_empty() {
             message["reasoning"] = draft.reasoning.clone().into();
             message["reasoning_content"] = std::mem::take(&mut draft.reasoning).into();
         }
+        if !draft.calls.is_empty() {
+            message["tool_calls"] = draft.calls.drain(..).map(|call| call.into_json(is_streamed)).collect();
+        }
         let logprobs =
             (!draft.logprobs.is_empty()).then(|| json!({"content": std::mem::take(&mut draft.logprobs)}));
-        let key = if delivery.streaming.is_some() { "delta" } else { "message" };
+        let key = if is_streamed { "delta" } else { "message" };
         json!({key: message, "logprobs": logprobs})
+    }
+
+    fn stopped(draft: &Draft) -> &'static str {
+        if draft.calls_closed > 0 && draft.calls_closed == draft.calls_opened { "tool_calls" } else { "stop" }
     }
 }

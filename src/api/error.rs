@@ -72,6 +72,7 @@ impl From<Failure> for ApiError {
             Failure::Sampling(SamplingError::NoValidToken) => {
                 Self::new(StatusCode::BAD_REQUEST, failure).code("no_valid_token")
             }
+            Failure::Sampling(SamplingError::Grammar(_)) => Self::new(StatusCode::BAD_REQUEST, failure),
             Failure::EngineStopped => Self::new(StatusCode::SERVICE_UNAVAILABLE, failure),
             _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, failure),
         }

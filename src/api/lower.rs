@@ -6,13 +6,16 @@ use super::Service;
 use super::body::Body;
 use super::error::{ApiError, Result, require, within};
 use super::fields::{DeliveryFields, ForeignFields, GenerationFields, REFUSED_FIELDS, SamplingFields};
+use super::guidance;
 use super::labels::Labels;
 use super::prompts::Lengths;
 use super::reply::{Delivery, Streaming};
 use super::sampling::number;
+use super::tools::Offer;
+use crate::chat::Thinking;
 use crate::engine::{PromptInput, Request, Search};
 use crate::json::OneOrMany;
-use crate::sampling::Pipeline;
+use crate::sampling::{Pipeline, SamplingParams};
 use crate::text::{StopStrings, TextRules, TokenId};
 
 const MAX_CHOICES: i64 = 128;
@@ -34,8 +37,8 @@ pub struct Route {
     pub echo: bool,
     /// Tokens that end the text as EOS does, besides the model's.
     pub eos: Vec<TokenId>,
-    /// See [`TextRules::markers`].
-    pub markers: Vec<TokenId>,
+    pub thinking: Thinking,
+    pub tools: Option<Offer>,
 }
 
 pub fn lower(service: &Service, body: &mut Body, route: Route) -> Result<(Request, Delivery)> {
@@ -112,15 +115,15 @@ pub fn lower(service: &Service, body: &mut Body, route: Route) -> Result<(Reques
     };
     let prompts = lengths.fit(service, &route)?;
 
-    let text = Arc::new(TextRules {
+    let mut text = TextRules {
         skip_special_tokens: skip_special_tokens.unwrap_or(true),
-        markers: route.markers,
+
         ignore_eos: ignore_eos.unwrap_or(false),
         stop_tokens: service.token_ids("stop_token_ids", stop_token_ids.unwrap_or_default())?,
         stop_strings: stop_strings(OneOrMany::list(stop))?,
         include_stop: include_stop_str_in_output.unwrap_or(false),
         ..TextRules::new(Arc::clone(&service.tokenizer), [service.eos.as_slice(), &route.eos].concat())
-    });
+    };
     let mut params = sampling.lower(service, body)?;
     (params.logprobs, params.min_tokens) = (route.logprobs, lengths.minimum()?);
     if let Search::Beam { .. } = search {
@@ -128,6 +131,10 @@ pub fn lower(service: &Service, body: &mut Body, route: Route) -> Result<(Reques
         (params.temperature, params.repetition_penalty) = (0.0, 1.0);
         params.logprobs.get_or_insert(0);
     }
+    let least_room = prompts.iter().map(|prompt| prompt.max_tokens).min().unwrap_or(0);
+    let (guide, readers) =
+        guidance::compile(service, body, route.thinking, route.tools, &mut text, least_room)?;
+    let text = Arc::new(text);
 
     let options = stream_options.unwrap_or_default();
     let delivery = Delivery {
@@ -146,11 +153,12 @@ pub fn lower(service: &Service, body: &mut Body, route: Route) -> Result<(Reques
         token_ids: return_token_ids.unwrap_or(false),
         logprobs: route.logprobs,
         prompt_logprobs,
+        readers,
         labels: Labels { text: Arc::clone(&text), as_ids: return_tokens_as_token_ids.unwrap_or(false) },
     };
     let request = Request {
         prompts,
-        pipeline: Pipeline::new(params, &text),
+        pipeline: Pipeline::new(SamplingParams { guide, ..params }, &text),
         text,
         search,
         prompt_logprobs: prompt_logprobs.max(route.logprobs.filter(|_| route.echo)),

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use super::Service;
 use super::body::Body;
 use super::error::{ApiError, Result, require};
-use crate::chat::{ChatError, Content, Conversation, Ending, Message, PastCall, Reasoning, Role};
+use crate::chat::{ChatError, Content, Conversation, Ending, Message, PastCall, Role, Thinking};
 use crate::text::TokenId;
 
 #[derive(Deserialize)]
@@ -46,7 +46,7 @@ struct WireFunction {
 }
 
 /// The tokens of the body's conversation, and how they leave the model's reasoning.
-pub fn prompt(service: &Service, body: &mut Body, tools: Vec<Value>) -> Result<(Vec<TokenId>, Reasoning)> {
+pub fn prompt(service: &Service, body: &mut Body, tools: Vec<Value>) -> Result<(Vec<TokenId>, Thinking)> {
     let ConversationFields {
         messages,
         add_generation_prompt,
@@ -85,7 +85,7 @@ pub fn prompt(service: &Service, body: &mut Body, tools: Vec<Value>) -> Result<(
         _ => ApiError::invalid("messages", error),
     })?;
     let encode = || service.tokenizer.encode_guarded(&prompt.text, add_special_tokens.unwrap_or(false));
-    Ok((service.checked_tokens("messages", &prompt.text, encode)?, prompt.reasoning))
+    Ok((service.checked_tokens("messages", &prompt.text, encode)?, prompt.thinking))
 }
 
 impl WireMessage {

@@ -3,9 +3,11 @@
 mod body;
 mod chat;
 mod completions;
+mod constraints;
 mod embeds;
 mod error;
 mod fields;
+mod guidance;
 mod labels;
 mod lower;
 mod messages;
@@ -13,6 +15,7 @@ mod prompts;
 mod reply;
 mod sampling;
 mod service;
+mod tools;
 mod utility;
 
 use std::sync::{Arc, OnceLock};

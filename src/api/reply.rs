@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use super::body::{Body, RawBody};
 use super::error::Result;
+use super::guidance::Readers;
 use super::labels::Labels;
 use super::service::{Ready, Service};
 use crate::engine::{Event, Events, Finish, Output, PromptInput, Request};
@@ -31,6 +32,7 @@ pub struct Delivery {
     pub logprobs: Option<usize>,
     pub prompt_logprobs: Option<usize>,
     pub labels: Labels,
+    pub readers: Readers,
 }
 
 #[derive(Clone, Copy)]

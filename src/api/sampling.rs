@@ -11,7 +11,7 @@ use super::Service;
 use super::body::Body;
 use super::error::{ApiError, Result, require, within};
 use super::fields::{SamplingDefaults, SamplingFields};
-use crate::sampling::{Filters, Invocation, NucleusDecay, Penalty, SamplingParams};
+use crate::sampling::{Filters, Invocation, NucleusDecay, Penalty, SamplingParams, ServedVocabulary};
 use crate::text::TokenId;
 
 const MAX_BIAS: f64 = 100.0;
@@ -101,11 +101,13 @@ impl SamplingFields {
             "allowed_token_ids",
             "must not be empty"
         );
+        let vocabulary =
+            ServedVocabulary { tokenizer: &service.tokenizer, size: service.vocab_size(), eos: &service.eos };
         let (registered, unread) = (service.registry)
             .build(
                 invocations(logits_processors.unwrap_or_default())?,
                 xargs(vllm_xargs.unwrap_or_default())?,
-                &service.tokenizer,
+                vocabulary,
             )
             .map_err(|problem| ApiError::invalid("logits_processors", problem))?;
         unread.into_iter().for_each(|key| body.ignore(format!("vllm_xargs.{key}")));

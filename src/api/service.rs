@@ -12,7 +12,9 @@ use super::body::{Body, Ignored, RawBody};
 use super::error::{ApiError, Result, require};
 use super::fields::SamplingDefaults;
 use crate::chat::ChatFormat;
+use crate::chat::tools::ToolFormat;
 use crate::engine::Engine;
+use crate::grammar::Compiler;
 use crate::sampling::Registry;
 use crate::text::{TokenId, Tokenizer};
 
@@ -25,6 +27,8 @@ pub struct Service {
     pub engine: Engine,
     pub tokenizer: Arc<Tokenizer>,
     pub chat: ChatFormat,
+    pub tool_format: Option<&'static ToolFormat>,
+    pub compiler: Compiler,
     pub eos: Vec<TokenId>,
     pub defaults: SamplingDefaults,
     pub registry: Registry,

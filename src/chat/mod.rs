@@ -5,7 +5,8 @@ mod prompt;
 mod reasoning;
 mod template;
 mod tojson;
+pub mod tools;
 
 pub use conversation::{Content, Conversation, Ending, Message, PastCall, Role};
-pub use prompt::{ChatError, ChatFormat, TemplateSources};
-pub use reasoning::{Reasoning, ReasoningSplitter, Split};
+pub use prompt::{ChatError, ChatFormat, TemplateSources, Thinking};
+pub use reasoning::{ReasoningSplitter, Split};

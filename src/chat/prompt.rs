@@ -3,15 +3,12 @@
 use serde_json::{Map, Value, json};
 
 use super::template::Template;
-use super::{Content, Conversation, Ending, Message, Reasoning, Role};
-use crate::text::{Guard, THINK_CLOSE, THINK_OPEN, Tokenizer};
+use super::tools::ToolFormat;
+use super::{Content, Conversation, Ending, Message, Role};
+use crate::text::{Guard, REASONING_MARKERS, THINK_CLOSE, THINK_OPEN, Tokenizer};
 
 /// Appended to a message that is to be continued. The space shows whether the template trims.
 const CONTINUE_MARKER: &str = "SCONCE_CONTINUES_HERE ";
-
-/// Markers that only the model and the template may write, even where they are not special tokens.
-const MODEL_MARKERS: [&str; 6] =
-    [THINK_OPEN, THINK_CLOSE, "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"];
 
 #[derive(Clone, Default)]
 pub struct TemplateSources {
@@ -36,7 +33,8 @@ pub struct ChatFormat {
     default: Option<Template>,
     tool_use: Option<Template>,
     special_tokens: Map<String, Value>,
-    /// For the system's and the assistant's text, and the stricter one for users' and tools'.
+    /// For the system's and the assistant's text, and a stricter one for users' and tools', which
+    /// also covers markers that are not special tokens.
     guard: Guard,
     strict_guard: Guard,
     template_thinks: bool,
@@ -45,7 +43,21 @@ pub struct ChatFormat {
 pub struct ChatPrompt {
     /// For [`Tokenizer::encode_guarded`].
     pub text: String,
-    pub reasoning: Reasoning,
+    pub thinking: Thinking,
+}
+
+/// How a prompt leaves the model's reasoning.
+#[derive(Clone, Copy, Default)]
+pub enum Thinking {
+    /// The template has written the opener.
+    Open,
+    /// The template knows of reasoning, and leaves it to the model.
+    Expected,
+    /// The template knows nothing of it.
+    Unexpected,
+    /// The template has closed it, or the reply has begun without it.
+    #[default]
+    Over,
 }
 
 impl ChatFormat {
@@ -68,7 +80,7 @@ impl ChatFormat {
             template_thinks: sources.default.is_some_and(|source| source.contains(THINK_CLOSE)),
             special_tokens: sources.special_tokens,
             guard: guard(&[]),
-            strict_guard: guard(&MODEL_MARKERS),
+            strict_guard: guard(&Vec::from_iter(ToolFormat::all_markers().chain(REASONING_MARKERS))),
         })
     }
 
@@ -100,23 +112,23 @@ impl ChatFormat {
             text.truncate(if template_trims { text[..cut].trim_end().len() } else { cut });
         }
         Ok(ChatPrompt {
-            reasoning: self.reasoning(&text, continued.as_deref().unwrap_or("").trim_start()),
+            thinking: self.thinking(&text, continued.as_deref().unwrap_or("").trim_start()),
             text,
         })
     }
 
     /// `begun` is what the reply already holds.
-    fn reasoning(&self, prompt: &str, begun: &str) -> Reasoning {
+    fn thinking(&self, prompt: &str, begun: &str) -> Thinking {
         if prompt.trim_end().ends_with(THINK_OPEN)
             || (begun.starts_with(THINK_OPEN) && !begun.contains(THINK_CLOSE))
         {
-            Reasoning::Open
+            Thinking::Open
         } else if prompt.trim_end().ends_with(THINK_CLOSE) || !begun.is_empty() {
-            Reasoning::Over
+            Thinking::Over
         } else if self.template_thinks {
-            Reasoning::Expected
+            Thinking::Expected
         } else {
-            Reasoning::Unexpected
+            Thinking::Unexpected
         }
     }
 

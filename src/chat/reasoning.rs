@@ -1,19 +1,7 @@
 //! Splits a reply into its leading reasoning and the rest, however the text arrives.
 
+use crate::grammar::Reasoning;
 use crate::text::{THINK_CLOSE, THINK_OPEN, partial_marker_len};
-
-/// How a prompt leaves the model's reasoning.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Reasoning {
-    /// The template has written the opener.
-    Open,
-    /// The template knows of reasoning, and leaves it to the model.
-    Expected,
-    /// The template knows nothing of it. A reply that leads with the opener is still split.
-    Unexpected,
-    /// The template has closed it, or the reply has begun without it.
-    Over,
-}
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Split {
@@ -21,6 +9,7 @@ pub struct Split {
     pub rest: String,
 }
 
+#[derive(Clone)]
 pub struct ReasoningSplitter {
     state: State,
     /// Text that may yet turn out to be a marker.
@@ -31,7 +20,7 @@ pub struct ReasoningSplitter {
 enum State {
     Start,
     Reasoning,
-    /// Templates set the answer off with blank lines, which are not part of it.
+    /// Templates set the answer off with whitespace, which is not part of it.
     Gap,
     Rest,
 }
@@ -40,8 +29,8 @@ impl ReasoningSplitter {
     pub fn new(reasoning: Reasoning) -> Self {
         let state = match reasoning {
             Reasoning::Open => State::Reasoning,
-            Reasoning::Expected | Reasoning::Unexpected => State::Start,
-            Reasoning::Over => State::Rest,
+            Reasoning::Optional => State::Start,
+            Reasoning::Off => State::Rest,
         };
         Self { state, held: String::new() }
     }
@@ -50,9 +39,9 @@ impl ReasoningSplitter {
         let text = std::mem::take(&mut self.held) + text;
         let (mut text, mut split) = (text.as_str(), Split::default());
         if self.state == State::Start {
-            if let Some(rest) = text.trim_start().strip_prefix(THINK_OPEN) {
+            if let Some(rest) = text.strip_prefix(THINK_OPEN) {
                 (self.state, text) = (State::Reasoning, rest);
-            } else if !THINK_OPEN.starts_with(text.trim_start()) {
+            } else if !THINK_OPEN.starts_with(text) {
                 self.state = State::Rest;
             }
         }
@@ -66,7 +55,7 @@ impl ReasoningSplitter {
             split.reasoning = reasoning.to_owned();
         }
         if self.state == State::Gap {
-            text = text.trim_start_matches('\n');
+            text = text.trim_ascii_start();
             self.state = if text.is_empty() { State::Gap } else { State::Rest };
         }
         *(if self.state == State::Rest { &mut split.rest } else { &mut self.held }) = text.to_owned();
@@ -77,8 +66,8 @@ impl ReasoningSplitter {
     /// marker that it went on with is dropped.
     pub fn finish(&mut self, stop: Option<&str>) -> Split {
         let held = std::mem::take(&mut self.held);
-        let marker = if self.state == State::Start { THINK_OPEN } else { THINK_CLOSE };
-        let rest_of_marker = marker.strip_prefix(held.trim_start()).unwrap_or(marker);
+        let rest_of_marker =
+            &(if self.state == State::Start { THINK_OPEN } else { THINK_CLOSE })[held.len()..];
         if stop.is_some_and(|stop| stop.starts_with(rest_of_marker) || rest_of_marker.starts_with(stop)) {
             Split::default()
         } else if self.state == State::Reasoning {

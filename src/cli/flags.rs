@@ -2,8 +2,10 @@
 
 use std::num::NonZeroUsize;
 
+use clap::builder::PossibleValuesParser;
 use clap::{Parser, Subcommand, ValueEnum};
 
+use crate::chat::tools::ToolFormat;
 use crate::engine::Limits;
 use crate::model::{Kernels, LoadOptions};
 use crate::ops::Level;
@@ -55,6 +57,14 @@ pub struct ServeFlags {
     /// A Jinja chat template, as a file or as text, in place of the model's
     #[arg(long, value_name = "TEMPLATE")]
     pub chat_template: Option<String>,
+
+    /// How the model writes tool calls [default: detected from the chat template]
+    #[arg(long, value_name = "FORMAT", value_parser = PossibleValuesParser::new(ToolFormat::names()))]
+    pub tool_call_parser: Option<String>,
+
+    /// Run the model for every token, even one that a grammar forces
+    #[arg(long)]
+    pub no_forced_tokens: bool,
 
     /// Read the spellings of special tokens in chat messages as those tokens
     #[arg(long)]

@@ -9,8 +9,10 @@ use anyhow::{Context, Result, anyhow};
 use super::flags::ServeFlags;
 use super::metadata::Metadata;
 use crate::api::{self, Service, ServiceSlot};
+use crate::chat::tools::ToolFormat;
 use crate::chat::{ChatFormat, TemplateSources};
 use crate::engine::{Engine, Limits, Stepper};
+use crate::grammar::Compiler;
 use crate::model::{self, Folder, Model, Workers};
 use crate::sampling::Registry;
 
@@ -66,10 +68,17 @@ pub fn assemble(
     if own_template.is_some() {
         templates = TemplateSources { default: own_template, tool_use: None, ..templates };
     }
+    let tool_format = match &flags.tool_call_parser {
+        Some(name) => ToolFormat::by_name(name, &tokenizer),
+        None => templates.tool_use.as_deref().or(templates.default.as_deref()).and_then(ToolFormat::detect),
+    };
     let chat = ChatFormat::new(templates, &tokenizer, flags.trust_message_tokens).map_err(|error| {
         anyhow!("the chat template is broken ({error}); give a working one with --chat-template")
     })?;
     let limits = Limits { sequences: flags.max_num_seqs, batch_tokens: flags.max_num_batched_tokens };
+    let mut stepper = Stepper::new(model, workers, limits);
+    stepper.appends_forced = !flags.no_forced_tokens;
+    let tokenizer = Arc::new(tokenizer);
     let root = flags.model.name.clone();
     Ok(Service {
         names: if flags.served_model_name.is_empty() {
@@ -79,9 +88,11 @@ pub fn assemble(
         },
         root,
         created: chrono::Utc::now().timestamp(),
-        engine: Engine::start(Stepper::new(model, workers, limits))?,
-        tokenizer: Arc::new(tokenizer),
+        engine: Engine::start(stepper)?,
+        compiler: Compiler::new(Arc::clone(&tokenizer)),
+        tokenizer,
         chat,
+        tool_format,
         eos,
         defaults,
         registry,
@@ -108,6 +119,9 @@ fn announce(service: &Service, threads: usize, mut address: SocketAddr) {
         info.blocks * info.block_tokens,
         info.context_len,
     );
+    if let Some(format) = service.tool_format {
+        tracing::info!("tool calls: {}", format.name());
+    }
     tracing::info!("serving {} on http://{address}", service.names[0]);
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());

@@ -59,9 +59,16 @@ impl BeamSearch {
             Err(SamplingError::NoValidToken) => return Ok(()),
             other => other?,
         };
+        let mut taken = Vec::new();
         for token in distribution.best(2 * self.width) {
             let mut fork = sequence.clone();
-            let output = fork.accept(token, &distribution);
+            let output = match fork.accept(token, &distribution) {
+                Err(SamplingError::NoValidToken) => continue,
+                // Every token that leaves no room to finish gives way to the same one.
+                Ok(output) if taken.contains(&output.token) => continue,
+                other => other?,
+            };
+            taken.push(output.token);
             let has_stopped = matches!(output.finish, Some(Finish::Stop(_)));
             let mut path = self.live[beam].clone();
             path.logprob += output.score.as_ref().map_or(0.0, |score| score.logprob.into());

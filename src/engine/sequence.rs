@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::pages::Pages;
 use super::{Finish, Output, Prompt, PromptInput};
 use crate::sampling::{Distribution, History, Pipeline, SamplingError};
-use crate::text::{TextRules, TokenId, Transcript};
+use crate::text::{Stop, TextRules, TokenId, Transcript};
 
 /// A clone is a fork, which shares the blocks.
 #[derive(Clone)]
@@ -23,40 +23,62 @@ impl Sequence {
     pub fn new(prompt: &Prompt, pages: Pages, pipeline: Pipeline, text: Arc<TextRules>) -> Self {
         let prompt_rows = prompt.input.rows();
         let embedded_rows = if matches!(prompt.input, PromptInput::Tokens(_)) { 0 } else { prompt_rows };
-        Self {
-            pages,
-            pipeline,
-            transcript: Transcript::new(text),
-            prompt_rows,
-            embedded_rows,
-            max_tokens: prompt.max_tokens,
-        }
+        let transcript = Transcript::new(text);
+        Self { pages, pipeline, transcript, prompt_rows, embedded_rows, max_tokens: prompt.max_tokens }
     }
 
     pub fn generated(&self) -> usize {
         self.pages.tokens.len() - self.prompt_rows
     }
 
-    /// Runs the pipeline on the logits of the last token.
-    pub fn process<'a>(&mut self, logits: &'a mut [f32]) -> Result<Distribution<'a>, SamplingError> {
-        let tokens = &self.pages.tokens[self.embedded_rows..];
-        // Not before now, so that a request that only waits holds no tables of its prompt.
-        if self.generated() == 0 {
-            self.pipeline.begin(tokens);
-        }
-        self.pipeline.process(logits, History::new(tokens, self.prompt_rows - self.embedded_rows))
+    /// Why the output cannot go on, other than for a stop.
+    pub fn finish(&mut self) -> Option<Finish> {
+        let is_complete = self.max_tokens > 0 && self.pipeline.is_complete();
+        is_complete
+            .then_some(Finish::Stop(Stop::Natural))
+            .or((self.generated() == self.max_tokens).then_some(Finish::Length))
     }
 
-    pub fn accept(&mut self, token: TokenId, distribution: &Distribution) -> Output {
+    /// Called once the prompt is read, so that a request that only waits holds no tables of it.
+    pub fn begin(&mut self) {
+        self.pipeline.begin(&self.pages.tokens[self.embedded_rows..]);
+    }
+
+    /// Runs the pipeline on the logits of the last token.
+    pub fn process<'a>(&mut self, logits: &'a mut [f32]) -> Result<Distribution<'a>, SamplingError> {
+        let history =
+            History::new(&self.pages.tokens[self.embedded_rows..], self.prompt_rows - self.embedded_rows);
+        self.pipeline.process(logits, history)
+    }
+
+    /// Appends `token`, or else the grammar's way out, where `token` would leave no room to finish.
+    pub fn accept(
+        &mut self,
+        mut token: TokenId,
+        distribution: &Distribution,
+    ) -> Result<Output, SamplingError> {
+        if !self.pipeline.admits(token) {
+            token = self.process(&mut vec![0.0; distribution.width])?.pick(0.0);
+        }
         self.pages.tokens.push(token);
-        self.pipeline.observe(token);
-        let (mut text, stop) = self.transcript.push(token);
-        let finish =
-            stop.map(Finish::Stop).or((self.generated() == self.max_tokens).then_some(Finish::Length));
+        let may_end = self.pipeline.observe(token)?;
+        let (mut text, stop) = self.transcript.push(token, may_end);
+        let finish = stop.map(Finish::Stop).or_else(|| self.finish());
         if finish.is_some() {
             text += &self.transcript.finish();
         }
         let score = distribution.logprobs.as_ref().map(|logprobs| logprobs.score(token));
-        Output { token: Some(token), score, text, finish }
+        Ok(Output { token: Some(token), score, text, finish })
+    }
+
+    /// Appends the token that the grammar forces, if there is one. It needs no logits, since it is
+    /// the only choice whatever they are, but it passes through the pipeline like any other.
+    pub fn accept_forced(&mut self, row_width: usize) -> Result<Option<Output>, SamplingError> {
+        if !self.pipeline.is_forced() {
+            return Ok(None);
+        }
+        let mut blank = vec![0.0; row_width];
+        let distribution = self.process(&mut blank)?;
+        self.accept(distribution.pick(0.0), &distribution).map(Some)
     }
 }

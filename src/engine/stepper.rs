@@ -18,6 +18,8 @@ pub struct Stepper {
     model: Box<dyn Model>,
     workers: Arc<Workers>,
     scheduler: Scheduler,
+    /// Whether tokens that a grammar forces are appended without a step each.
+    pub appends_forced: bool,
     arrivals: u64,
     logits: Vec<f32>,
 }
@@ -36,6 +38,7 @@ impl Stepper {
             scheduler: Scheduler::new(limits, model.info().clone()),
             model,
             workers,
+            appends_forced: true,
             arrivals: 0,
             logits: Vec::new(),
         }
@@ -64,8 +67,14 @@ impl Stepper {
             };
             let sequence = Sequence::new(&prompt, pages, pipeline.clone(), Arc::clone(&text));
             let rank = Rank { priority, arrival: self.arrivals, choice: number * search.choices() };
-            let assignment =
-                Assignment { outlet: Arc::clone(&outlet), number, prompt, search, prompt_logprobs };
+            let assignment = Assignment {
+                outlet: Arc::clone(&outlet),
+                number,
+                prompt,
+                search,
+                prompt_logprobs,
+                appends_forced: self.appends_forced,
+            };
             self.scheduler.enqueue(Task::new(rank, assignment, sequence));
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::beam::BeamSearch;
 use super::pages::Pages;
 use super::sequence::Sequence;
-use super::{Event, Finish, Outlet, Output, Prompt, PromptInput, Search};
+use super::{Event, Outlet, Output, Prompt, PromptInput, Search};
 use crate::model::{Input, Row, Span};
 use crate::sampling::{Dice, Distribution, Logprobs, SamplingError, Scored};
 
@@ -28,6 +28,7 @@ pub struct Assignment {
     pub prompt: Prompt,
     pub search: Search,
     pub prompt_logprobs: Option<usize>,
+    pub appends_forced: bool,
 }
 
 pub struct Task {
@@ -166,12 +167,14 @@ impl Task {
                 scores: reading.scores,
             });
         }
-        if assignment.prompt.max_tokens == 0 {
-            let output =
-                Output { token: None, score: None, text: String::new(), finish: Some(Finish::Length) };
-            (0..assignment.search.choices()).for_each(|choice| self.send(choice, output.clone()));
-            self.sequences.clear();
-            return Ok(());
+        if self.sequences[sequence].generated() == 0 {
+            self.sequences[sequence].begin();
+            if let finish @ Some(_) = self.sequences[sequence].finish() {
+                let output = Output { token: None, score: None, text: String::new(), finish };
+                (0..assignment.search.choices()).for_each(|choice| self.send(choice, output.clone()));
+                self.sequences.clear();
+                return Ok(());
+            }
         }
         match &mut self.mode {
             Mode::Sample(_) => self.sample(logits),
@@ -196,21 +199,28 @@ impl Task {
                     reading: None,
                     forks: Vec::new(),
                 };
-                fork.draw(&distribution);
+                fork.draw(&distribution)?;
                 self.forks.push(fork);
             }
         }
-        self.draw(&distribution);
-        Ok(())
+        self.draw(&distribution)
     }
 
-    fn draw(&mut self, distribution: &Distribution) {
-        let (Mode::Sample(dice), [sequence]) = (&self.mode, self.sequences.as_mut_slice()) else { return };
-        let output = sequence.accept(distribution.pick(dice.roll(sequence.generated())), distribution);
-        if output.finish.is_some() {
-            self.sequences.clear();
+    /// Appends a token, and those that the grammar then forces, which will share one step.
+    fn draw(&mut self, distribution: &Distribution) -> Result<(), SamplingError> {
+        let Mode::Sample(dice) = self.mode else { return Ok(()) };
+        let token = distribution.pick(dice.roll(self.sequences[0].generated()));
+        let mut next = Some(self.sequences[0].accept(token, distribution)?);
+        while let Some(output) = next.take() {
+            let has_finished = output.finish.is_some();
+            self.send(0, output);
+            if has_finished {
+                self.sequences.clear();
+            } else if self.assignment.appends_forced && self.sequences[0].pages.gap() < DECODE_GAP {
+                next = self.sequences[0].accept_forced(distribution.width)?;
+            }
         }
-        self.send(0, output);
+        Ok(())
     }
 
     fn advance_beams(&mut self) -> Result<(), SamplingError> {

@@ -15,10 +15,10 @@ use super::compose::Then;
 use super::source::{Source, check_size};
 use super::vocabulary::Vocabulary;
 use super::{
-    Constraint, Either, Grammar, GrammarError, Guide, GuideOptions, JsonOptions, Lark, Matcher,
-    REASONING_MARKERS, Reasoning, Result, Schema, Sharing, Unsupported,
+    Constraint, Either, Grammar, GrammarError, Guide, GuideOptions, JsonOptions, Lark, Matcher, Reasoning,
+    Result, Schema, Sharing, Unsupported,
 };
-use crate::text::Tokenizer;
+use crate::text::{REASONING_MARKERS, Tokenizer};
 
 const CACHED_GRAMMARS: usize = 32;
 /// One request may bring a schema for each of many tools.

@@ -7,9 +7,6 @@ use super::vocabulary::Vocabulary;
 use super::{Effort, GrammarError, Matcher, Result, Sharing, TokenMask};
 use crate::text::TokenId;
 
-/// What opens and closes reasoning.
-pub const REASONING_MARKERS: [&str; 2] = ["<think>", "</think>"];
-
 /// Steps for shortening the first witness, which is found off the engine's thread, and later ones.
 const FIRST_SEARCH_STEPS: usize = 100_000;
 const LATER_SEARCH_STEPS: usize = 500;
@@ -73,7 +70,8 @@ impl Guide {
         Ok(guide)
     }
 
-    /// The tokens that may come next. Ending tokens are among them where the output may end.
+    /// The tokens that may come next. Ending tokens are among them only where the output may end,
+    /// or where the grammar forces one as its text.
     pub fn allowed(&mut self) -> Result<TokenMask> {
         if let Some(token) = self.forced() {
             return Ok(self.vocabulary.mask_of([token]));
@@ -82,10 +80,14 @@ impl Guide {
             true => self.vocabulary.mask_of([]),
             false => self.with_matcher(|matcher| matcher.continuations())?,
         };
-        if self.with_matcher(|matcher| Ok(matcher.is_match()))? {
-            self.endings.iter().for_each(|&token| mask.set(token, true));
-        }
+        let is_match = self.is_match()?;
+        self.endings.iter().for_each(|&token| mask.set(token, is_match));
         Ok(mask)
+    }
+
+    /// Whether the output may end here.
+    pub fn is_match(&mut self) -> Result<bool> {
+        self.with_matcher(|matcher| Ok(matcher.is_match()))
     }
 
     /// The one token that is allowed, if it is known without computing a mask. It is admitted.
@@ -137,20 +139,6 @@ impl Guide {
         self.matcher.as_ref().is_ok_and(|matcher| matcher.waives_minimum())
     }
 
-    /// A guide at the same position for another sequence.
-    pub fn fork(&self) -> Self {
-        Self {
-            matcher: self
-                .matcher
-                .as_ref()
-                .map(|matcher| matcher.copy(Sharing::Independent))
-                .map_err(Clone::clone),
-            vocabulary: Arc::clone(&self.vocabulary),
-            endings: Arc::clone(&self.endings),
-            budget: self.budget.clone(),
-        }
-    }
-
     fn is_steering(&self) -> bool {
         self.budget.as_ref().is_some_and(|budget| budget.steering)
     }
@@ -181,6 +169,22 @@ impl Guide {
         llguidance::panic_utils::catch_unwind(AssertUnwindSafe(|| Ok(run(&mut **matcher))))
             .unwrap_or_else(|panic| Err(GrammarError::matching(panic)))
             .inspect_err(|error| self.matcher = Err(error.clone()))
+    }
+}
+
+impl Clone for Guide {
+    /// A guide at the same position for another sequence.
+    fn clone(&self) -> Self {
+        Self {
+            matcher: self
+                .matcher
+                .as_ref()
+                .map(|matcher| matcher.copy(Sharing::Independent))
+                .map_err(Clone::clone),
+            vocabulary: Arc::clone(&self.vocabulary),
+            endings: Arc::clone(&self.endings),
+            budget: self.budget.clone(),
+        }
     }
 }
 

@@ -21,7 +21,7 @@ mod vocabulary;
 
 pub use compiler::Compiler;
 pub use compose::Either;
-pub use guide::{Guide, GuideOptions, REASONING_MARKERS, Reasoning};
+pub use guide::{Guide, GuideOptions, Reasoning};
 pub use mask::TokenMask;
 pub use matcher::{Effort, Matcher, Sharing};
 pub use source::{Constraint, Grammar, JsonOptions, Lark, Schema, Unsupported, Whitespace};

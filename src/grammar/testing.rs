@@ -80,7 +80,7 @@ impl Model {
 
     /// The guide after `text`, written with the longest tokens that it allows.
     pub fn after(&self, guide: &Guide, text: &str) -> Guide {
-        let (mut guide, mut rest) = (guide.fork(), text.as_bytes());
+        let (mut guide, mut rest) = (guide.clone(), text.as_bytes());
         while !rest.is_empty() {
             let token = self.longest(&guide.allowed().unwrap().iter().collect::<Vec<_>>(), rest).expect(text);
             rest = &rest[self.tokenizer.bytes(token).len()..];
@@ -142,10 +142,10 @@ impl Model {
         max_tokens: usize,
         mut pick: impl FnMut(&[TokenId]) -> Option<TokenId>,
     ) -> Option<Output> {
-        let mut guide = guide.fork();
+        let mut guide = guide.clone();
         let (mut tokens, mut forced_tokens, mut ended) = (Vec::new(), Vec::new(), false);
         while !guide.is_complete() && tokens.len() < max_tokens && !ended {
-            let forced = guide.fork().forced();
+            let forced = guide.clone().forced();
             let allowed: Vec<_> = guide.allowed().unwrap().iter().collect();
             assert!(forced.is_none_or(|token| allowed == [token]), "forcing must not change the output");
             let mut token = pick(&allowed)?;

@@ -16,7 +16,7 @@ pub use logprobs::{Logprobs, Scored};
 pub use params::{Filters, NucleusDecay, Penalty, SamplingParams};
 pub use pipeline::{Distribution, Pipeline};
 pub use processor::{History, LogitsProcessor};
-pub use registry::{Invocation, ProcessorArgs, Registry};
+pub use registry::{Invocation, ProcessorArgs, Registry, ServedVocabulary};
 pub use sampler::Dice;
 
 /// Why no token could be chosen.
@@ -26,6 +26,8 @@ pub enum SamplingError {
     NoValidToken,
     #[error("the logits are not finite: the model or its input overflowed")]
     NotFinite,
+    #[error(transparent)]
+    Grammar(#[from] crate::grammar::GrammarError),
 }
 
 /// The logit of a token that must not be chosen.

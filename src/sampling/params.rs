@@ -1,10 +1,12 @@
 //! A request's sampling settings, checked and with their defaults filled in.
 
 use super::processor::Boxed;
+use crate::grammar::Guide;
 use crate::text::TokenId;
 
 #[derive(Clone)]
 pub struct SamplingParams {
+    pub guide: Option<Guide>,
     /// How many alternatives to report beside each token's logprob.
     pub logprobs: Option<usize>,
     pub allowed_tokens: Option<Vec<TokenId>>,
@@ -27,6 +29,7 @@ pub struct SamplingParams {
 impl Default for SamplingParams {
     fn default() -> Self {
         Self {
+            guide: None,
             logprobs: None,
             allowed_tokens: None,
             bad_words: Vec::new(),

@@ -10,14 +10,19 @@ use super::processors::{
 };
 use super::sampler::Candidates;
 use super::{BANNED, Filters, History, Logprobs, Penalty, SamplingError, SamplingParams, scan};
+use crate::grammar::Guide;
 use crate::text::{TextRules, TokenId};
 
 #[derive(Clone)]
 pub struct Pipeline {
     /// Logits past the tokenizer's vocabulary are padding, which is never chosen.
     vocab_size: usize,
+    guide: Option<Guide>,
     alternatives: Option<usize>,
-    processors: Vec<Boxed>,
+    /// The processors before the minimum length, which a guide may waive, and those after it.
+    bans: Vec<Boxed>,
+    minimum: Option<Boxed>,
+    edits: Vec<Boxed>,
     /// Absent when greedy.
     filters: Option<Filters>,
     nucleus: Option<FactualNucleus>,
@@ -26,6 +31,8 @@ pub struct Pipeline {
 /// A processed row, from which any number of tokens can be picked.
 pub struct Distribution<'a> {
     choice: Choice<'a>,
+    /// The length of the row.
+    pub width: usize,
     /// If the request asked for them. No processor moves these.
     pub logprobs: Option<Logprobs<'static>>,
 }
@@ -43,10 +50,11 @@ impl Pipeline {
         }
         let is_greedy = params.is_greedy();
         let is_set = |penalty: Penalty| penalty != Penalty::default();
-        let processors = [
+        let bans = [
             params.allowed_tokens.map(|tokens| Boxed::new(AllowedTokens::new(tokens))),
             when(!params.bad_words.is_empty(), || BadWords(params.bad_words.into())),
-            when(params.min_tokens > 0, || MinLength::new(params.min_tokens, Arc::clone(rules))),
+        ];
+        let edits = [
             when(!params.logit_bias.is_empty(), || Bias(params.logit_bias.into())),
             when(!params.registered.is_empty(), || KeepsBans(params.registered)),
             when(params.repetition_penalty != 1.0, || Repetition::new(params.repetition_penalty)),
@@ -60,21 +68,48 @@ impl Pipeline {
         Self {
             vocab_size: rules.tokenizer.vocab_size(),
             alternatives: params.logprobs,
-            processors: processors.into_iter().flatten().collect(),
+            guide: params.guide,
+            bans: bans.into_iter().flatten().collect(),
+            minimum: when(params.min_tokens > 0, || MinLength::new(params.min_tokens, Arc::clone(rules))),
+            edits: edits.into_iter().flatten().collect(),
             filters: (!is_greedy).then_some(params.filters),
             nucleus: params.decay.map(|decay| FactualNucleus::new(decay, Arc::clone(rules))),
         }
     }
 
-    pub fn begin(&mut self, prompt: &[TokenId]) {
-        self.processors.iter_mut().for_each(|processor| processor.begin(prompt));
+    fn processors(&mut self, with_minimum: bool) -> impl Iterator<Item = &mut Boxed> {
+        self.bans.iter_mut().chain(self.minimum.as_mut().filter(|_| with_minimum)).chain(&mut self.edits)
     }
 
-    pub fn observe(&mut self, token: TokenId) {
-        self.processors.iter_mut().for_each(|processor| processor.observe(token));
+    pub fn begin(&mut self, prompt: &[TokenId]) {
+        self.processors(true).for_each(|processor| processor.begin(prompt));
+    }
+
+    /// Returns whether the grammar would have let the output end before this token.
+    pub fn observe(&mut self, token: TokenId) -> Result<bool, SamplingError> {
+        self.processors(true).for_each(|processor| processor.observe(token));
         if let Some(nucleus) = &mut self.nucleus {
             nucleus.observe(token);
         }
+        let Some(guide) = &mut self.guide else { return Ok(true) };
+        let was_match = guide.is_match()?;
+        guide.accept(token)?;
+        Ok(was_match)
+    }
+
+    /// Whether the grammar leaves one token, whatever the logits.
+    pub fn is_forced(&mut self) -> bool {
+        self.guide.as_mut().is_some_and(|guide| guide.forced().is_some())
+    }
+
+    /// See [`Guide::admits`].
+    pub fn admits(&mut self, token: TokenId) -> bool {
+        self.guide.as_mut().is_none_or(|guide| guide.admits(token))
+    }
+
+    /// Whether the grammar has nothing more to allow.
+    pub fn is_complete(&mut self) -> bool {
+        self.guide.as_mut().is_some_and(Guide::is_complete)
     }
 
     pub fn process<'a>(
@@ -83,6 +118,10 @@ impl Pipeline {
         history: History,
     ) -> Result<Distribution<'a>, SamplingError> {
         logits.get_mut(self.vocab_size..).unwrap_or_default().fill(BANNED);
+        if let Some(guide) = &mut self.guide {
+            scan::mask(logits, guide.allowed()?.words());
+        }
+        let width = logits.len();
         let logprobs = self.alternatives.map(|count| Logprobs::new(logits.to_vec(), count)).transpose()?;
         self.edit(logits, history);
         let highest = finite_highest(logits)?;
@@ -90,11 +129,12 @@ impl Pipeline {
             None => Choice::Greedy { logits, highest },
             Some(filters) => Choice::Random(Candidates::new(logits, highest, filters)),
         };
-        Ok(Distribution { choice, logprobs })
+        Ok(Distribution { choice, width, logprobs })
     }
 
     pub(super) fn edit(&mut self, logits: &mut [f32], history: History) {
-        self.processors.iter_mut().for_each(|processor| processor.apply(logits, history));
+        let with_minimum = !self.guide.as_ref().is_some_and(Guide::waives_minimum);
+        self.processors(with_minimum).for_each(|processor| processor.apply(logits, history));
     }
 
     pub(super) fn filters(&self) -> Option<Filters> {

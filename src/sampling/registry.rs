@@ -10,7 +10,7 @@ use super::LogitsProcessor;
 use super::processor::Boxed;
 use super::processors::{Dry, NoRepeatNgram, ThinkingBudget};
 use crate::json;
-use crate::text::Tokenizer;
+use crate::text::{TokenId, Tokenizer};
 
 type Factory = dyn Fn(&mut ProcessorArgs) -> Result<Boxed, String> + Send + Sync;
 
@@ -24,6 +24,15 @@ pub struct Invocation {
     pub name: String,
     pub args: Vec<Value>,
     pub kwargs: Map<String, Value>,
+}
+
+/// What a processor may learn of the model.
+#[derive(Clone, Copy)]
+pub struct ServedVocabulary<'a> {
+    pub tokenizer: &'a Arc<Tokenizer>,
+    /// The ids that both the tokenizer and the model have.
+    pub size: usize,
+    pub eos: &'a [TokenId],
 }
 
 impl Default for Registry {
@@ -50,7 +59,7 @@ impl Registry {
         &self,
         invocations: Vec<Invocation>,
         mut xargs: Map<String, Value>,
-        tokenizer: &Arc<Tokenizer>,
+        vocabulary: ServedVocabulary,
     ) -> Result<(Vec<Boxed>, Vec<String>), String> {
         json::tidy(&mut xargs);
         let mut asked = BTreeSet::new();
@@ -65,7 +74,7 @@ impl Registry {
                 kwargs,
                 xargs: &xargs,
                 asked: &mut asked,
-                tokenizer,
+                vocabulary,
             };
             let processor = factory(&mut args).and_then(|processor| args.finish().map(|()| processor));
             processors.push(processor.map_err(|problem| format!("processor {name}: {problem}"))?);
@@ -82,7 +91,7 @@ pub struct ProcessorArgs<'a> {
     kwargs: Map<String, Value>,
     xargs: &'a Map<String, Value>,
     asked: &'a mut BTreeSet<String>,
-    tokenizer: &'a Arc<Tokenizer>,
+    vocabulary: ServedVocabulary<'a>,
 }
 
 impl ProcessorArgs<'_> {
@@ -105,16 +114,25 @@ impl ProcessorArgs<'_> {
 
     /// The served model's token ids for `text`, with no special tokens added.
     pub fn tokenize(&self, text: &str) -> Result<Vec<u32>, String> {
-        self.tokenizer.encode(text, false).map_err(|error| error.to_string())
+        self.vocabulary.tokenizer.encode(text, false).map_err(|error| error.to_string())
     }
 
-    /// The bytes of each token of the served model, in order of id.
+    /// The tokens with which the served model ends its text.
+    pub fn eos_token_ids(&self) -> &[u32] {
+        self.vocabulary.eos
+    }
+
+    /// The bytes of each token of the served model, in order of id. Each has a logit.
     pub fn vocabulary(&self) -> impl Iterator<Item = &[u8]> {
-        self.tokenizer.ids().map(|token| self.tokenizer.bytes(token))
+        self.vocabulary
+            .tokenizer
+            .ids()
+            .take(self.vocabulary.size)
+            .map(|token| self.vocabulary.tokenizer.bytes(token))
     }
 
     pub(super) fn tokenizer(&self) -> Arc<Tokenizer> {
-        Arc::clone(self.tokenizer)
+        Arc::clone(self.vocabulary.tokenizer)
     }
 
     fn finish(self) -> Result<(), String> {

@@ -181,3 +181,12 @@ pub fn exponentiate(values: &mut [f32], highest: f32) {
 pub fn divide(values: &mut [f32], divisor: f32) {
     with_widest!(|_simd| values.iter_mut().for_each(|value| *value /= divisor));
 }
+
+/// Bans the values whose bit is clear.
+pub fn mask(values: &mut [f32], allowed: &[u32]) {
+    with_widest!(|_simd| for (values, &bits) in values.chunks_mut(32).zip(allowed) {
+        for (index, value) in values.iter_mut().enumerate() {
+            *value = if bits >> index & 1 == 0 { BANNED } else { *value };
+        }
+    });
+}

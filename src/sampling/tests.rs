@@ -33,7 +33,7 @@ fn edited(
 ) -> Vec<f32> {
     let (mut pipeline, mut logits) = (Pipeline::new(params, &Arc::new(rules)), logits.to_vec());
     pipeline.begin(prompt);
-    output.iter().for_each(|&token| pipeline.observe(token));
+    output.iter().for_each(|&token| assert!(pipeline.observe(token).unwrap()));
     pipeline.edit(&mut logits, History::new(&[prompt, output].concat(), prompt.len()));
     logits
 }
@@ -103,7 +103,7 @@ fn top_ps(output: &[TokenId], top_p: f32) -> Vec<f32> {
     );
     let draw = |&token| {
         let top_p = pipeline.filters().unwrap().top_p;
-        pipeline.observe(token);
+        pipeline.observe(token).unwrap();
         top_p
     };
     output.iter().map(draw).collect()

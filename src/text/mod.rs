@@ -18,6 +18,7 @@ pub type TokenId = u32;
 /// The markers around a model's reasoning.
 pub const THINK_OPEN: &str = "<think>";
 pub const THINK_CLOSE: &str = "</think>";
+pub const REASONING_MARKERS: [&str; 2] = [THINK_OPEN, THINK_CLOSE];
 
 /// Whether `needle`, which is not empty, occurs in `bytes`.
 pub fn contains(bytes: &[u8], needle: &str) -> bool {

@@ -91,8 +91,9 @@ impl Transcript {
     }
 
     /// The text that is now certain, and the stop if the token ends the text.
-    pub fn push(&mut self, token: TokenId) -> (String, Option<Stop>) {
-        if let Some((stop, bytes)) = self.rules.stop_at(token) {
+    /// Unless the text `may_end` here, an ending token counts as text.
+    pub fn push(&mut self, token: TokenId, may_end: bool) -> (String, Option<Stop>) {
+        if let Some((stop, bytes)) = self.rules.stop_at(token).filter(|_| may_end) {
             if self.rules.include_stop {
                 self.held.extend_from_slice(bytes);
             }

@@ -59,7 +59,7 @@ fn rows() -> Vec<Row> {
         row("allowed_token_ids", json!([id("d"), id("c")]), greedy, TEXT, "aaaaaa", "cccccc"),
         row("bad_words", json!(["aa", "b"]), greedy, TEXT, "aaaaaa", "acacac"),
         row("logits_processors", json!([{"qualname": "no_repeat_ngram", "args": [3]}]), greedy, TEXT, "aaaaaa", "aacaad"),
-        row("vllm_xargs", json!({"multiplier": 0}), &greedy_with(json!({"logits_processors": ["dry"]})), TEXT, "aaaaba", "aaaaaa"),
+        row("vllm_xargs", json!({"multiplier": 0}), &greedy_with(json!({"logits_processors": ["dry"]})), TEXT, "aaaaac", "aaaaaa"),
         row("n", json!(3), greedy, TEXT, "aaaaaa", "aaaaaa|aaaaaa|aaaaaa"),
         row("use_beam_search", json!(true), beams, TEXT, "aa|aa", "aa|ab"),
         row("length_penalty", json!(0), &with(beams, json!({"use_beam_search": true, "max_tokens": 3, "stop": "b"})), TEXT, "aaa|aa", "aaa|"),

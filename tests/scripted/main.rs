@@ -2,6 +2,7 @@
 
 mod beams;
 mod chat;
+mod constraints;
 mod embeddings;
 mod engine;
 mod errors;
@@ -15,3 +16,4 @@ mod stops;
 #[path = "../support/mod.rs"]
 mod support;
 mod templates;
+mod tools;

@@ -6,7 +6,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex};
 
-use sconce::internal::{BlockId, Dice, Input, Model, ModelInfo, Span, TokenId};
+use sconce::internal::{BlockId, Dice, Input, Model, ModelInfo, Span, TokenId, Tokenizer};
 
 use crate::support::tokenizer_json;
 
@@ -157,4 +157,20 @@ impl Model for Scripted {
         self.slots.copy_within(from as usize * 4..from as usize * 4 + 4, to as usize * 4);
         Ok(())
     }
+}
+
+/// Wants to write `text`, in the longest tokens that it may, and then EOS. Once a mask has pushed it
+/// off that text, it wants to end, or else to close whatever is open.
+pub fn wants(tokenizer: &str, text: &str) -> Script {
+    let (tokenizer, text) = (Tokenizer::from_json(tokenizer).unwrap(), text.to_owned());
+    Arc::new(move |history| {
+        let written: Vec<u8> =
+            spoken(history).iter().flat_map(|&token| tokenizer.bytes(token)).copied().collect();
+        let rest = text.as_bytes().strip_prefix(written.as_slice()).unwrap_or_default();
+        let matching = tokenizer.ids().filter(|&token| rest.starts_with(tokenizer.bytes(token)));
+        let closers = [(EOS, 3.0), (id("}"), 2.0), (id("]"), 2.0), (id("\""), 1.0)];
+        row(closers
+            .into_iter()
+            .chain(matching.map(|token| (token, 30.0 + tokenizer.bytes(token).len() as f32))))
+    })
 }

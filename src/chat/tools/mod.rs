@@ -52,7 +52,7 @@ pub struct ToolRequest<'a> {
     pub constraint: Option<&'a Constraint>,
 }
 
-/// A guide and the parser that agrees with it. Each sequence takes a fork and a clone.
+/// A guide and the parser that agrees with it. Each sequence takes a clone of both.
 pub struct ToolUse {
     pub guide: Guide,
     pub parser: CallParser,

@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use super::{PERSON, format, grammar, person, regex, schema};
 use crate::grammar::testing::{Markers, Model};
-use crate::grammar::{GrammarError, Guide, REASONING_MARKERS, Reasoning};
+use crate::grammar::{GrammarError, Guide, Reasoning};
 use crate::testing::{seeded, tokenizer_json};
+use crate::text::REASONING_MARKERS;
 
 fn allowed(guide: &mut Guide) -> Vec<u32> {
     guide.allowed().unwrap().iter().collect()
@@ -101,7 +102,7 @@ fn text_that_no_token_spells_leaves_an_empty_mask() {
 fn a_failure_stays_with_its_own_guide() {
     let model = Model::new();
     let mut guide = model.guide(&person());
-    let fork = guide.fork();
+    let fork = guide.clone();
     assert!(matches!(guide.accept(model.token("x")), Err(GrammarError::Matching(_))));
     assert!(guide.allowed().is_err() && !guide.is_complete());
     assert!(model.can_write(&fork, PERSON) && model.can_write(&model.guide(&person()), PERSON));

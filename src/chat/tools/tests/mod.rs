@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use super::format::FORMATS;
 use super::{CallParser, Piece, Tool, ToolChoice, ToolError, ToolFormat, ToolRequest, ToolUse};
+use crate::grammar::Constraint;
 use crate::grammar::testing::{Markers, Model};
-use crate::grammar::{Constraint, REASONING_MARKERS};
+use crate::text::REASONING_MARKERS;
 
 /// A model that writes one format, with the request that it answers.
 struct Setup {

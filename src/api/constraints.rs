@@ -1,0 +1,156 @@
+//! Structured output, in all its spellings.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::body::Body;
+use super::error::{ApiError, Result, require};
+use crate::grammar::{Constraint, JsonOptions, Whitespace};
+
+#[derive(Deserialize)]
+struct ConstraintFields {
+    response_format: Option<Map<String, Value>>,
+    structured_outputs: Option<StructuredOutputs>,
+    guided_json: Option<Value>,
+    guided_regex: Option<String>,
+    guided_choice: Option<Vec<String>>,
+    guided_grammar: Option<String>,
+    guided_whitespace_pattern: Option<String>,
+    finish_in_budget: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(expecting = "an object")]
+struct StructuredOutputs {
+    json: Option<Value>,
+    json_object: Option<bool>,
+    regex: Option<String>,
+    choice: Option<Vec<String>>,
+    grammar: Option<String>,
+    structural_tag: Option<Value>,
+    whitespace_pattern: Option<String>,
+    disable_any_whitespace: Option<bool>,
+    disable_additional_properties: Option<bool>,
+    finish_in_budget: Option<bool>,
+    #[serde(flatten)]
+    unknown: Map<String, Value>,
+}
+
+pub struct Constraints {
+    /// With the field that it came in.
+    pub constraint: Option<(&'static str, Constraint)>,
+    pub finish_in_budget: bool,
+}
+
+pub fn read(body: &mut Body) -> Result<Constraints> {
+    const OUTPUTS: &str = "structured_outputs";
+    let fields: ConstraintFields = body.read()?;
+    let has_outputs = fields.structured_outputs.is_some();
+    let outputs = fields.structured_outputs.unwrap_or_default();
+    for (key, _) in outputs.unknown.iter().filter(|(_, value)| !value.is_null()) {
+        body.ignore(format!("{OUTPUTS}.{key}"));
+    }
+    let options = json_options(&outputs, fields.guided_whitespace_pattern.as_ref())?;
+    let schema = |param, schema| -> Result<_> {
+        Ok(Constraint::JsonSchema { schema: document(param, schema)?, options: options.clone() })
+    };
+
+    let spellings = [
+        (OUTPUTS, outputs.json.map(|json| schema(OUTPUTS, json)).transpose()?),
+        (
+            OUTPUTS,
+            (outputs.json_object == Some(true)).then(|| Constraint::JsonObject { options: options.clone() }),
+        ),
+        (OUTPUTS, outputs.regex.map(Constraint::Regex)),
+        (OUTPUTS, outputs.choice.map(Constraint::Choice)),
+        (OUTPUTS, outputs.grammar.map(Constraint::Grammar)),
+        (
+            OUTPUTS,
+            outputs
+                .structural_tag
+                .map(|tag| document(OUTPUTS, tag))
+                .transpose()?
+                .map(Constraint::StructuralTag),
+        ),
+        ("guided_json", fields.guided_json.map(|json| schema("guided_json", json)).transpose()?),
+        ("guided_regex", fields.guided_regex.map(Constraint::Regex)),
+        ("guided_choice", fields.guided_choice.map(Constraint::Choice)),
+        ("guided_grammar", fields.guided_grammar.map(Constraint::Grammar)),
+        (
+            "response_format",
+            fields.response_format.map(|format| response_format(format, &options)).transpose()?.flatten(),
+        ),
+    ];
+    let mut given = spellings.into_iter().filter_map(|(param, constraint)| Some((param, constraint?)));
+    let constraint = given.next();
+    if let (Some((first, _)), Some((second, _))) = (&constraint, given.next()) {
+        return Err(ApiError::invalid(
+            second,
+            format!("a request takes one constraint, and `{first}` has one already"),
+        ));
+    }
+    require!(
+        !has_outputs || matches!(constraint, Some((OUTPUTS, _))),
+        OUTPUTS,
+        "needs one of `json`, `json_object`, `regex`, `choice`, `grammar` and `structural_tag`"
+    );
+    if !matches!(constraint, Some((_, Constraint::JsonSchema { .. } | Constraint::JsonObject { .. }))) {
+        let param =
+            if fields.guided_whitespace_pattern.is_some() { "guided_whitespace_pattern" } else { OUTPUTS };
+        require!(options == JsonOptions::default(), param, "options for JSON need a JSON constraint");
+    }
+    Ok(Constraints {
+        constraint,
+        finish_in_budget: fields.finish_in_budget.or(outputs.finish_in_budget) == Some(true),
+    })
+}
+
+fn json_options(outputs: &StructuredOutputs, guided_pattern: Option<&String>) -> Result<JsonOptions> {
+    let rules = [
+        (outputs.disable_any_whitespace == Some(true)).then_some(Whitespace::None),
+        outputs.whitespace_pattern.clone().map(Whitespace::Pattern),
+        guided_pattern.cloned().map(Whitespace::Pattern),
+    ];
+    let mut rules = rules.into_iter().flatten();
+    let whitespace = rules.next().unwrap_or_default();
+    require!(
+        rules.next().is_none(),
+        "structured_outputs",
+        "give only one of `disable_any_whitespace` and a whitespace pattern"
+    );
+    Ok(JsonOptions {
+        whitespace,
+        disable_additional_properties: outputs.disable_additional_properties == Some(true),
+    })
+}
+
+/// JSON that is given as itself or inside a string.
+fn document(param: &str, value: Value) -> Result<Value> {
+    let Value::String(text) = value else { return Ok(value) };
+    crate::json::parse(text.as_bytes())
+        .map_err(|error| ApiError::invalid(param, format!("the string is not JSON: {error}")))
+}
+
+fn response_format(mut format: Map<String, Value>, options: &JsonOptions) -> Result<Option<Constraint>> {
+    const PARAM: &str = "response_format";
+    let options = options.clone();
+    Ok(Some(match format.get("type").and_then(Value::as_str) {
+        Some("text") => return Ok(None),
+        Some("json_object") => Constraint::JsonObject { options },
+        Some("structural_tag") => Constraint::StructuralTag(format.into()),
+        Some("json_schema") => {
+            let schema = format
+                .get_mut("json_schema")
+                .and_then(|wrapper| wrapper.get_mut("schema"))
+                .map_or(Value::Null, Value::take);
+            require!(!schema.is_null(), PARAM, "the type json_schema needs `json_schema.schema`");
+            Constraint::JsonSchema { schema: document(PARAM, schema)?, options }
+        }
+        _ => {
+            return Err(ApiError::invalid(
+                PARAM,
+                "`type` must be text, json_object, json_schema or structural_tag",
+            ));
+        }
+    }))
+}

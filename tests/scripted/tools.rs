@@ -1,0 +1,268 @@
+//! Tool calls in every format, with its markers as special tokens and as text.
+
+use serde_json::{Value, json};
+
+use crate::model::{SPECIAL, WORDS, letters, wants};
+use crate::server::{Server, Setup};
+use crate::support::{CHAT, Choice, items, tokenizer_json, user, with};
+
+/// How a family writes calls of `weather`, spelled out here independently of the server's table.
+struct Format {
+    parser: &'static str,
+    markers: &'static [&'static str],
+    /// What comes before the calls, each call with `CITY` in it, what parts them, and what ends them.
+    parts: [&'static str; 4],
+}
+
+const OBJECT: &str = r#"{"name": "weather", "arguments": {"city": "CITY"}}"#;
+
+#[rustfmt::skip]
+const FORMATS: [Format; 7] = [
+    Format { parser: "hermes", markers: &["<tool_call>", "</tool_call>"], parts: ["<tool_call>\n", OBJECT, "\n</tool_call>\n<tool_call>\n", "\n</tool_call>"] },
+    Format { parser: "granite", markers: &["<|tool_call|>"], parts: ["<|tool_call|>[", OBJECT, ", ", "]"] },
+    Format { parser: "qwen3_coder", markers: &["<tool_call>", "</tool_call>"],
+             parts: ["", "<tool_call>\n<function=weather>\n<parameter=city>\nCITY\n</parameter>\n</function>\n</tool_call>", "\n", ""] },
+    Format { parser: "llama3_json", markers: &["<|python_tag|>"], parts: ["<|python_tag|>", r#"{"name": "weather", "parameters": {"city": "CITY"}}"#, "", ""] },
+    Format { parser: "mistral", markers: &["[TOOL_CALLS]"], parts: ["[TOOL_CALLS][", OBJECT, ", ", "]"] },
+    Format { parser: "mistral_v11", markers: &["[TOOL_CALLS]", "[ARGS]"], parts: ["", r#"[TOOL_CALLS]weather[ARGS]{"city": "CITY"}"#, "", ""] },
+    Format { parser: "functiongemma", markers: &["<start_function_call>", "<end_function_call>", "<escape>", "<start_function_response>"],
+             parts: ["", "<start_function_call>call:weather{city:<escape>CITY<escape>}<end_function_call>", "", "<start_function_response>"] },
+];
+const HERMES: &Format = &FORMATS[0];
+const CITIES: [&str; 3] = ["Oslo", "Köln", "Pisa"];
+
+impl Format {
+    fn spell(&self, cities: &[&str]) -> String {
+        let [lead, call, separator, end] = self.parts;
+        format!(
+            "{lead}{}{end}",
+            cities.iter().map(|city| call.replace("CITY", city)).collect::<Vec<_>>().join(separator)
+        )
+    }
+
+    fn setup(&self, text: &str, markers_are_special: bool) -> Setup {
+        let special = [&SPECIAL[..], if markers_are_special { self.markers } else { &[] }].concat();
+        let tokenizer = tokenizer_json(&WORDS, &special, &[]);
+        Setup::new(wants(&tokenizer, text))
+            .file("tokenizer.json", tokenizer)
+            .flags(&["--tool-call-parser", self.parser])
+    }
+
+    /// As many of `cities` as one reply may have.
+    fn fitting<'a>(&self, cities: &'a [&'a str]) -> &'a [&'a str] {
+        if self.parser == "llama3_json" { &cities[..1] } else { cities }
+    }
+}
+
+fn tools(more: Value) -> Value {
+    let parameters = json!({"type": "object", "properties": {"city": {"enum": CITIES}}, "required": ["city"], "additionalProperties": false});
+    with(
+        &json!({"tools": [{"type": "function", "function": {"name": "weather", "parameters": parameters}}]}),
+        more,
+    )
+}
+
+fn with_now(more: Value) -> Value {
+    let mut fields = tools(more);
+    fields["tools"].as_array_mut().unwrap().push(json!({"type": "function", "function": {"name": "now"}}));
+    fields
+}
+
+fn in_every_format(check: impl Fn(&Format, &dyn Fn(&str, Value) -> Choice)) {
+    for (format, special) in FORMATS.iter().flat_map(|format| [(format, true), (format, false)]) {
+        println!("{}, special markers: {special}", format.parser);
+        check(format, &|text, fields| format.setup(text, special).start().chat(tools(fields)));
+    }
+}
+
+#[track_caller]
+fn assert_calls(choice: &Choice, content: &str, cities: &[&str]) {
+    let calls: Vec<_> = choice
+        .calls
+        .iter()
+        .map(|(name, arguments)| (name.as_str(), arguments.parse::<Value>().unwrap()))
+        .collect();
+    assert_eq!(calls, cities.iter().map(|city| ("weather", json!({"city": city}))).collect::<Vec<_>>());
+    assert_eq!(
+        (choice.text.as_str(), choice.finish_reason.as_str()),
+        (content, if cities.is_empty() { "stop" } else { "tool_calls" })
+    );
+}
+
+#[test]
+fn one_call_and_three_calls_come_through() {
+    in_every_format(|format, chat| {
+        for (cities, choice) in [(&CITIES[..1], "auto"), (&CITIES[..], "auto"), (&CITIES[..], "required")] {
+            assert_calls(
+                &chat(&format.spell(cities), json!({"tool_choice": choice})),
+                "",
+                format.fitting(cities),
+            );
+        }
+    });
+}
+
+#[test]
+fn prose_is_content_under_auto_and_becomes_a_call_under_required() {
+    in_every_format(|_, chat| {
+        assert_calls(&chat("I would rather not.", json!({})), "I would rather not.", &[]);
+        assert_calls(&chat("I would rather not.", json!({"tool_choice": "required"})), "", &["Köln"]);
+    });
+}
+
+#[test]
+fn endless_repetition_ends_at_the_first_repeat() {
+    in_every_format(|format, chat| {
+        let choice =
+            chat(&format.spell(&["Oslo"; 50]), json!({"tool_choice": "required", "min_tokens": 900}));
+        assert_calls(&choice, "", format.fitting(&["Oslo", "Oslo"]));
+    });
+}
+
+#[test]
+fn a_cut_is_length_and_leaks_no_marker_unless_the_call_must_finish_in_budget() {
+    in_every_format(|format, chat| {
+        let whole =
+            chat(&format.spell(&["Oslo"]), json!({"return_token_ids": true, "parallel_tool_calls": false}))
+                .token_ids
+                .len();
+        for max_tokens in [1, 3, whole / 2, whole - 3] {
+            let choice = chat(&format.spell(&CITIES), json!({"max_tokens": max_tokens}));
+            assert_eq!((choice.text.as_str(), choice.finish_reason.as_str()), ("", "length"), "{max_tokens}");
+        }
+        assert_calls(
+            &chat(&format.spell(&CITIES), json!({"max_tokens": whole + 9, "finish_in_budget": true})),
+            "",
+            &["Oslo"],
+        );
+    });
+}
+
+#[test]
+fn without_parallel_calls_the_first_is_the_last() {
+    in_every_format(|format, chat| {
+        assert_calls(&chat(&format.spell(&CITIES), json!({"parallel_tool_calls": false})), "", &["Oslo"])
+    });
+}
+
+#[test]
+fn a_closer_is_never_a_stop_whoever_lists_it() {
+    let gemma = &FORMATS[6];
+    let closer = 256 + WORDS.len() + SPECIAL.len() + 1;
+    let server = gemma
+        .setup(&gemma.spell(&CITIES), true)
+        .file("generation_config.json", json!({"eos_token_id": [closer]}))
+        .start();
+    let fields = tools(json!({"stop": "<end_function_call>", "stop_token_ids": [closer]}));
+    assert_calls(&server.chat(fields.clone()), "", &CITIES);
+    assert_eq!(
+        server.post(CHAT, &with(&user("hi"), fields)).header("x-sconce-ignored"),
+        Some("stop_token_ids, stop")
+    );
+}
+
+#[test]
+fn text_and_reasoning_before_a_call_are_kept_and_the_mask_mends_the_call() {
+    let chat = |text: String, fields| HERMES.setup(&text, true).start().chat(fields);
+    let choice =
+        chat(format!("<think><tool_call>?</think>Let me look.{}", HERMES.spell(&["Pisa"])), tools(json!({})));
+    assert_calls(&choice, "Let me look.", &["Pisa"]);
+    assert_eq!(choice.reasoning, "<tool_call>?");
+    assert_calls(
+        &chat(HERMES.spell(&["Paris"]).replace("weather", "wealth"), tools(json!({}))),
+        "",
+        &["Köln"],
+    );
+    assert_calls(&chat(HERMES.spell(&["Paris"]), tools(json!({}))), "", &["Pisa"]);
+    let named = with_now(json!({"tool_choice": {"type": "function", "function": {"name": "now"}}}));
+    assert_eq!(chat(HERMES.spell(&CITIES), named).calls, [("now".to_owned(), "{}".to_owned())]);
+    let cut = chat(HERMES.spell(&CITIES), tools(json!({"stop": "öl"})));
+    assert_eq!((cut.calls.len(), cut.finish_reason.as_str()), (2, "stop"));
+}
+
+#[test]
+fn with_a_response_format_a_reply_is_calls_or_valid_content() {
+    let format = json!({"response_format": {"type": "json_schema", "json_schema": {"name": "s", "schema": {"enum": [1]}}}});
+    let server = |text: &str| HERMES.setup(text, true).start();
+    assert_calls(&server(&HERMES.spell(&CITIES)).chat(tools(format.clone())), "", &CITIES);
+    assert_calls(&server("prose").chat(tools(format.clone())), "1", &[]);
+    let forced =
+        server("1").post(CHAT, &with(&user("hi"), tools(with(&format, json!({"tool_choice": "required"})))));
+    assert_eq!(
+        (&forced.json()["choices"][0]["finish_reason"], forced.header("x-sconce-ignored")),
+        (&json!("tool_calls"), Some("response_format"))
+    );
+}
+
+#[test]
+fn none_neither_masks_nor_parses() {
+    let text = HERMES.spell(&["Paris"]);
+    assert_calls(&HERMES.setup(&text, false).start().chat(tools(json!({"tool_choice": "none"}))), &text, &[]);
+}
+
+#[test]
+fn calls_have_the_documented_shape_whole_and_streamed() {
+    let (server, body) = (
+        HERMES.setup(&HERMES.spell(&CITIES[..2]), true).start(),
+        with(&user("hi"), tools(json!({"temperature": 0}))),
+    );
+    let mut message = server.post(CHAT, &body).json()["choices"][0]["message"].take();
+    let ids = [0, 1].map(|index| message["tool_calls"][index]["id"].take().as_str().unwrap().to_owned());
+    assert!(ids[0] != ids[1] && ids[0].starts_with("call_"));
+    let call = |city| json!({"id": null, "type": "function", "function": {"name": "weather", "arguments": format!(r#"{{"city": "{city}"}}"#)}});
+    assert_eq!(
+        message,
+        json!({"role": "assistant", "content": null, "tool_calls": [call("Oslo"), call("Köln")]})
+    );
+
+    let chunks = server.post(CHAT, &with(&body, json!({"stream": true}))).chunks();
+    let deltas = chunks.iter().flat_map(|chunk| items(&chunk["choices"][0]["delta"]["tool_calls"]));
+    let (openings, rest): (Vec<_>, Vec<_>) = deltas.partition(|delta| delta["id"].is_string());
+    let opening = |index: usize| json!({"index": index, "id": openings[index]["id"], "type": "function", "function": {"name": "weather", "arguments": ""}});
+    assert_eq!(openings, [&opening(0), &opening(1)]);
+    assert!(rest.iter().all(|&delta| *delta
+        == json!({"index": delta["index"], "function": {"arguments": delta["function"]["arguments"]}})));
+
+    let mistral = &FORMATS[4];
+    let reply = mistral.setup(&mistral.spell(&["Oslo"]), true).start().post(CHAT, &body).json();
+    let id = reply["choices"][0]["message"]["tool_calls"][0]["id"].as_str().unwrap();
+    assert!(id.len() == 9 && id.chars().all(|character| character.is_ascii_alphanumeric()));
+}
+
+#[test]
+fn the_format_is_detected_from_the_template_and_without_one_tools_are_set_aside() {
+    let tokenizer = crate::model::tokenizer();
+    let setup = || Setup::new(wants(&tokenizer, &HERMES.spell(&["Oslo"])));
+    assert_calls(
+        &setup().template("Call as <tool_call>…</tool_call><|bot|>").start().chat(tools(json!({}))),
+        "",
+        &["Oslo"],
+    );
+    let server = setup().start();
+    assert_eq!(
+        server.post(CHAT, &with(&user("hi"), tools(json!({})))).header("x-sconce-ignored"),
+        Some("tools")
+    );
+    server
+        .post(CHAT, &with(&user("hi"), tools(json!({"tool_choice": "required"}))))
+        .refuses("tool_choice", "--tool-call-parser");
+}
+
+#[test]
+#[rustfmt::skip]
+fn broken_tools_are_refused_and_a_lax_tool_loses_only_the_keyword() {
+    let server: Server = Setup::new(letters()).flags(&["--tool-call-parser", "hermes"]).start();
+    let post = |fields| server.post(CHAT, &with(&with(&user("hi"), json!({"max_tokens": 1})), fields));
+    let function = |function| json!({"type": "function", "function": function});
+    let unique = |strict| json!({"tools": [function(json!({"name": "f", "strict": strict, "parameters": {"properties": {"a": {"type": "array", "uniqueItems": true}}}}))]});
+    for (param, fields, words) in [
+        ("tools", json!({"tools": [{"type": "web_search"}]}), "tools[0]"), ("tools", json!({"tools": [function(json!({}))]}), "name"),
+        ("tools", json!({"tools": [function(json!({"name": "f"})), function(json!({"name": "f"}))]}), "two are named"),
+        ("tools", unique(true), "uniqueItems"), ("tool_choice", json!({"tool_choice": "required"}), "needs `tools`"),
+        ("tool_choice", tools(json!({"tool_choice": "always"})), "must be"),
+        ("tool_choice", tools(json!({"tool_choice": function(json!({"name": "other"}))})), "not among"),
+    ] {
+        post(fields).refuses(param, words);
+    }
+    assert_eq!(post(unique(false)).header("x-sconce-ignored"), Some("uniqueItems"));
+}
