@@ -1,6 +1,6 @@
 //! This machine's limits, then each hot operation and whole steps as a share of them.
 //!
-//! `cargo bench --bench kernels [-- LEVEL]`. Shapes are SmolLM2-135M's. A piece of work cannot take
+//! `cargo bench --bench kernels [-- LEVEL linear attention elementwise steps]`. Shapes are SmolLM2-135M's. A piece of work cannot take
 //! less than the longer of its arithmetic at the peak rate and its reads at the full bandwidth.
 
 mod support;
@@ -50,11 +50,8 @@ impl Limits {
 }
 
 fn main() -> Result<()> {
-    let levels = Level::available();
-    let level = *levels
-        .iter()
-        .find(|level| std::env::args().any(|arg| arg == level.to_string()))
-        .unwrap_or(&levels[0]);
+    let (levels, is_given) = (Level::available(), |word: &str| std::env::args().any(|arg| arg == word));
+    let level = *levels.iter().find(|level| is_given(&level.to_string())).unwrap_or(&levels[0]);
     let workers = Arc::new(Workers::new(std::thread::available_parallelism()?.get())?);
     let cpu = Cpu::new(level, Arc::clone(&workers))?;
     let limits = Limits { bandwidth: cpu.read_bandwidth(STREAMED_BYTES)?, flops: cpu.peak_flops() };
@@ -65,25 +62,38 @@ fn main() -> Result<()> {
         limits.flops / 1e9
     );
 
-    linear(&cpu, &limits)?;
-    attention(&cpu, &limits)?;
-    elementwise(&cpu, &limits)?;
-    let options = LoadOptions { kernels: Kernels::Tuned(level), ..LoadOptions::default() };
-    steps(load(&locate(MODEL)?, &options, &workers)?.as_mut(), &limits);
-    Ok(())
+    type Part = fn(&Cpu, &Limits) -> Result<()>;
+    let parts: [(&str, Part); 4] =
+        [("linear", linear), ("attention", attention), ("elementwise", elementwise), ("steps", steps)];
+    let runs_all = !parts.iter().any(|(name, _)| is_given(name));
+    parts.iter().filter(|(name, _)| runs_all || is_given(name)).try_for_each(|(_, part)| part(&cpu, &limits))
 }
 
+/// The arithmetic limit is that of floats, which integer weights can pass.
 fn linear(cpu: &Cpu, limits: &Limits) -> Result<()> {
-    for (inputs, outputs) in [(HIDDEN, 2 * MLP), (MLP, HIDDEN), (8192, 2048)] {
+    let (q8, q4) = (Some(Quantization::Q8), Some(Quantization::Q4));
+    let cases = [
+        (HIDDEN, 2 * MLP, None, 32),
+        (MLP, HIDDEN, None, 32),
+        (8192, 2048, None, 32),
+        (2048, 2048, q8, 17),
+        (2048, 2048, q4, 10),
+    ];
+    for (inputs, outputs, quantization, half_bits) in cases {
+        let (bytes, format) = (
+            inputs * outputs * half_bits / 16,
+            quantization.map_or("bf16".to_owned(), |it| format!("{it:?}")),
+        );
         let matrix = Synthetic { precision: Precision::Bf16, rows: outputs, columns: inputs };
-        let copies = STREAMED_BYTES / (2 * inputs * outputs);
-        let layers = (0..copies).map(|_| cpu.load_linear(&matrix)).collect::<Result<Vec<_>>>()?;
+        let copies = STREAMED_BYTES / bytes;
+        let layers =
+            (0..copies).map(|_| cpu.load_linear(&matrix, quantization)).collect::<Result<Vec<_>>>()?;
         for rows in [1, 4, 16, 256] {
             let (x, weights) = (synthetic(rows, inputs, 0, cpu.device())?, copies * inputs * outputs);
             limits.report(
-                &format!("linear {inputs}→{outputs}, {rows} rows"),
+                &format!("{format} {inputs}→{outputs}, {rows} rows"),
                 2 * rows * weights,
-                2 * weights,
+                copies * bytes,
                 || {
                     layers.iter().for_each(|layer| drop(cpu.linear(&x, layer).unwrap()));
                 },
@@ -140,7 +150,13 @@ fn elementwise(cpu: &Cpu, limits: &Limits) -> Result<()> {
     Ok(())
 }
 
-fn steps(model: &mut dyn Model, limits: &Limits) {
+fn steps(cpu: &Cpu, limits: &Limits) -> Result<()> {
+    let options = LoadOptions { kernels: Kernels::Tuned(cpu.level()), ..LoadOptions::default() };
+    let mut model = load(
+        &locate(MODEL)?,
+        &options,
+        &Arc::new(Workers::new(std::thread::available_parallelism()?.get())?),
+    )?;
     let layer_weights = LAYERS * HIDDEN * (HEADS.row_width() + HEADS.query_width() + 3 * MLP);
     for (name, sequences, cached, new) in BATCHES {
         let tables = block_tables(sequences, cached + new);
@@ -168,4 +184,5 @@ fn steps(model: &mut dyn Model, limits: &Limits) {
             },
         );
     }
+    Ok(())
 }

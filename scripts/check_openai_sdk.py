@@ -105,11 +105,11 @@ def check_tool_loop(client: openai.OpenAI) -> None:
 
 
 def check_parse(client: openai.OpenAI) -> None:
-    text = "Ada has a cat named Miso who is 4, and a dog named Rex whose age is unknown."
+    text = "Ada has two pets: a cat named Miso, age 4, and a dog named Rex, age unknown."
     completion = client.chat.completions.parse(
         model=MODEL,
         temperature=0,
-        messages=[{"role": "user", "content": f"Give the owner and the pets as JSON. {text}"}],
+        messages=[{"role": "user", "content": f"{text} As JSON, give the owner and both pets."}],
         response_format=Household,
     )
     household = completion.choices[0].message.parsed

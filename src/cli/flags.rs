@@ -1,13 +1,17 @@
 //! The subcommands and their flags. A flag has vLLM's name where vLLM has one.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
+use anyhow::Context;
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, Subcommand, ValueEnum};
 
+use super::bench::BenchFlags;
+use super::perplexity::PerplexityFlags;
 use crate::chat::tools::ToolFormat;
 use crate::engine::Limits;
-use crate::model::{Kernels, LoadOptions};
+use crate::model::{Kernels, LoadOptions, Quantization, Workers};
 use crate::ops::Level;
 
 const DEFAULT_MODEL: &str = "ibm-granite/granite-4.0-350m";
@@ -23,6 +27,10 @@ pub struct Cli {
 pub enum Command {
     /// Serve a model over an OpenAI-compatible API
     Serve(ServeFlags),
+    /// Measure the throughput and latency of any OpenAI-compatible server
+    Bench(BenchFlags),
+    /// Measure how well a model predicts a text, for instance with and without --quantize
+    Perplexity(PerplexityFlags),
 }
 
 #[derive(Parser)]
@@ -31,8 +39,12 @@ pub enum Command {
   sconce serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8001
   sconce serve ./my-model --served-model-name mine --kv-cache-size 1GiB")]
 pub struct ServeFlags {
+    /// A Hugging Face model id, or a folder
+    #[arg(default_value = DEFAULT_MODEL)]
+    pub model: String,
+
     #[command(flatten)]
-    pub model: ModelFlags,
+    pub load: LoadFlags,
 
     /// The address to listen on
     #[arg(long, default_value = "127.0.0.1")]
@@ -62,6 +74,14 @@ pub struct ServeFlags {
     #[arg(long, value_name = "FORMAT", value_parser = PossibleValuesParser::new(ToolFormat::names()))]
     pub tool_call_parser: Option<String>,
 
+    /// Where to get guesses at the next tokens, which one step checks together; output never changes
+    #[arg(long, value_enum, default_value_t = Speculate::Ngram)]
+    pub speculate: Speculate,
+
+    /// Get those guesses from a small model with the same tokenizer, as an id or a folder
+    #[arg(long, value_name = "MODEL", conflicts_with = "speculate")]
+    pub draft_model: Option<String>,
+
     /// Run the model for every token, even one that a grammar forces
     #[arg(long)]
     pub no_forced_tokens: bool,
@@ -75,12 +95,19 @@ pub struct ServeFlags {
     pub max_logprobs: i32,
 }
 
-/// What to load, and how to run it.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Speculate {
+    /// From each sequence's own text
+    Ngram,
+    Off,
+}
+
+// How to run a model. A doc comment here would replace the help text of the commands that use it.
 #[derive(clap::Args)]
-pub struct ModelFlags {
-    /// A Hugging Face model id, or a folder
-    #[arg(value_name = "MODEL", default_value = DEFAULT_MODEL)]
-    pub name: String,
+pub struct LoadFlags {
+    /// Round the weights to integers as they load: faster and smaller, and less exact
+    #[arg(long, value_enum)]
+    pub quantize: Option<Quantization>,
 
     /// The context length, for prompt and output together [default: the model's, or the cache's if that is less]
     #[arg(long, value_name = "N", value_parser = positive)]
@@ -111,11 +138,15 @@ pub enum KernelsFlag {
     Portable,
 }
 
-impl ModelFlags {
+impl LoadFlags {
     /// The default follows the process's affinity and its container's CPU quota.
     pub fn threads(&self) -> usize {
         self.threads
             .map_or_else(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get), usize::from)
+    }
+
+    pub fn start_workers(&self) -> anyhow::Result<Arc<Workers>> {
+        Ok(Arc::new(Workers::new(self.threads()).context("cannot start the threads; lower --threads")?))
     }
 
     pub fn load_options(&self) -> LoadOptions {
@@ -126,11 +157,17 @@ impl ModelFlags {
             KernelsFlag::Generic => Kernels::Tuned(Level::Generic),
             KernelsFlag::Portable => Kernels::Portable,
         };
-        LoadOptions { kernels, cache_bytes: self.kv_cache_size, context_len: self.max_model_len }
+        LoadOptions {
+            kernels,
+            quantization: self.quantize,
+            blocks: None,
+            cache_bytes: self.kv_cache_size,
+            context_len: self.max_model_len,
+        }
     }
 }
 
-fn positive(text: &str) -> Result<usize, &'static str> {
+pub fn positive(text: &str) -> Result<usize, &'static str> {
     text.parse::<u32>()
         .ok()
         .filter(|&count| count > 0)

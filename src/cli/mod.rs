@@ -1,7 +1,9 @@
 //! The command line.
 
+mod bench;
 mod flags;
 mod metadata;
+mod perplexity;
 mod serve;
 
 use std::ffi::OsString;
@@ -56,6 +58,8 @@ impl Sconce {
         start_logging();
         let outcome = match cli.command {
             Command::Serve(flags) => serve::serve(&flags, self.registry),
+            Command::Bench(flags) => bench::run(&flags),
+            Command::Perplexity(flags) => perplexity::run(&flags),
         };
         outcome.map_or_else(
             |error| {

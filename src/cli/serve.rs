@@ -4,17 +4,18 @@ use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 
-use super::flags::ServeFlags;
-use super::metadata::Metadata;
+use super::flags::{ServeFlags, Speculate};
+use super::metadata::{Metadata, read_tokenizer};
 use crate::api::{self, Service, ServiceSlot};
 use crate::chat::tools::ToolFormat;
 use crate::chat::{ChatFormat, TemplateSources};
-use crate::engine::{Engine, Limits, Stepper};
+use crate::engine::{Engine, Limits, Speculation, Stepper};
 use crate::grammar::Compiler;
-use crate::model::{self, Folder, Model, Workers};
+use crate::model::{self, Folder, LoadOptions, Model, Workers};
 use crate::sampling::Registry;
+use crate::text::Tokenizer;
 
 /// They only move bytes, and compete with the model's threads for cores.
 const HTTP_THREADS: usize = 2;
@@ -31,11 +32,11 @@ pub fn serve(flags: &ServeFlags, registry: Registry) -> Result<()> {
         async move { api::serve(tokio::net::TcpListener::from_std(listener)?, slot).await }
     });
 
-    let folder = model::locate(&flags.model.name)?;
+    let folder = model::locate(&flags.model)?;
     let service = assemble(flags, &folder, registry, |workers| {
-        model::load(&folder, &flags.model.load_options(), workers)
+        model::load(&folder, &flags.load.load_options(), workers)
     })?;
-    announce(slot.get_or_init(|| Arc::new(service)), flags.model.threads(), address);
+    announce(slot.get_or_init(|| Arc::new(service)), flags.load.threads(), address);
     Ok(runtime.block_on(server)??)
 }
 
@@ -58,8 +59,7 @@ pub fn assemble(
     load: impl FnOnce(&Arc<Workers>) -> Result<Box<dyn Model>>,
 ) -> Result<Service> {
     let own_template = flags.chat_template.as_deref().map(read_template).transpose()?;
-    let workers =
-        Arc::new(Workers::new(flags.model.threads()).context("cannot start the threads; lower --threads")?);
+    let workers = flags.load.start_workers()?;
     let (model, metadata) = std::thread::scope(|scope| {
         let metadata = scope.spawn(|| Metadata::read(folder));
         (load(&workers), metadata.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
@@ -76,10 +76,17 @@ pub fn assemble(
         anyhow!("the chat template is broken ({error}); give a working one with --chat-template")
     })?;
     let limits = Limits { sequences: flags.max_num_seqs, batch_tokens: flags.max_num_batched_tokens };
+    let speculation = match (&flags.draft_model, flags.speculate) {
+        (Some(name), _) => {
+            Speculation::DraftModel(load_draft_model(name, flags, model.info().blocks, &tokenizer, &workers)?)
+        }
+        (None, Speculate::Ngram) => Speculation::Ngram,
+        (None, Speculate::Off) => Speculation::Off,
+    };
     let mut stepper = Stepper::new(model, workers, limits);
-    stepper.appends_forced = !flags.no_forced_tokens;
+    (stepper.appends_forced, stepper.speculation) = (!flags.no_forced_tokens, speculation);
     let tokenizer = Arc::new(tokenizer);
-    let root = flags.model.name.clone();
+    let root = flags.model.clone();
     Ok(Service {
         names: if flags.served_model_name.is_empty() {
             vec![root.clone()]
@@ -98,6 +105,29 @@ pub fn assemble(
         registry,
         max_logprobs: flags.max_logprobs.try_into().ok(),
     })
+}
+
+fn load_draft_model(
+    name: &str,
+    flags: &ServeFlags,
+    blocks: usize,
+    tokenizer: &Tokenizer,
+    workers: &Arc<Workers>,
+) -> Result<Box<dyn Model>> {
+    let folder = model::locate(name)?;
+    let own = read_tokenizer(&folder)?;
+    ensure!(
+        own.ids()
+            .zip(tokenizer.ids())
+            .all(|(token, _)| own.is_special(token) || own.bytes(token) == tokenizer.bytes(token)),
+        "{name} has other tokens than {}; give --draft-model a model of the same family",
+        flags.model
+    );
+    model::load(
+        &folder,
+        &LoadOptions { blocks: Some(blocks), context_len: None, ..flags.load.load_options() },
+        workers,
+    )
 }
 
 fn read_template(flag: &str) -> Result<String> {

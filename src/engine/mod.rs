@@ -7,6 +7,7 @@ mod pages;
 mod request;
 mod scheduler;
 mod sequence;
+mod speculation;
 mod stepper;
 mod task;
 
@@ -17,6 +18,7 @@ pub use self::beam::most_beam_tokens;
 pub use self::channel::{Events, Outlet, channel};
 pub use self::request::{Event, Failure, Finish, Output, Prompt, PromptInput, Request, Search};
 pub use self::scheduler::{Limits, Stats};
+pub use self::speculation::Speculation;
 pub use self::stepper::Stepper;
 use crate::model::ModelInfo;
 

@@ -1,5 +1,6 @@
 //! A sequence as the scheduler sees it: tokens that are known, and how many of them are computed.
 
+use std::collections::VecDeque;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -21,6 +22,10 @@ pub struct Pages {
     pub computed: usize,
     /// Rows that the coming step computes.
     pub scheduled: usize,
+    /// Guesses at the tokens after the known ones, which that step computes too.
+    pub drafts: VecDeque<TokenId>,
+    /// How many drafts in a row were wrong.
+    pub missed_drafts: usize,
     table: BlockTable,
     block_tokens: usize,
     /// The hash that the chain starts from. Absent for a sequence that stays out of the cache.
@@ -30,7 +35,17 @@ pub struct Pages {
 
 impl Pages {
     pub fn new(tokens: Vec<TokenId>, table: BlockTable, block_tokens: usize) -> Self {
-        Self { tokens, computed: 0, scheduled: 0, table, block_tokens, root: None, hashes: Vec::new() }
+        Self {
+            tokens,
+            computed: 0,
+            scheduled: 0,
+            drafts: VecDeque::new(),
+            missed_drafts: 0,
+            table,
+            block_tokens,
+            root: None,
+            hashes: Vec::new(),
+        }
     }
 
     /// Shares full blocks with the sequences of equal salt.
@@ -77,6 +92,30 @@ impl Pages {
     /// Makes room for all known tokens, if the pool has it.
     pub fn reserve(&mut self, copies: &mut Vec<(BlockId, BlockId)>) -> bool {
         self.table.reserve(self.blocks_needed(), self.computed / self.block_tokens, copies)
+    }
+
+    /// Makes room for this many drafts as well.
+    pub fn reserve_ahead(&mut self, drafts: usize) -> bool {
+        let blocks = (self.tokens.len() + drafts).div_ceil(self.block_tokens);
+        self.table.reserve(blocks, blocks, &mut Vec::new())
+    }
+
+    /// Whether the row that the step computed at `position` is for the token that is now there.
+    /// If a draft's row is, it counts as computed; if not, neither are those after it.
+    pub fn confirm(&mut self, position: usize) -> bool {
+        if position < self.computed {
+            return true;
+        }
+        let Some(draft) = self.drafts.pop_front() else { return false };
+        let is_right = self.tokens.get(position) == Some(&draft);
+        if is_right {
+            (self.scheduled, self.missed_drafts) = (1, 0);
+            self.commit();
+        } else {
+            self.drafts.clear();
+            self.missed_drafts += 1;
+        }
+        is_right
     }
 
     /// Counts the scheduled rows as computed.

@@ -191,6 +191,15 @@ impl Scheduler {
         }
     }
 
+    pub fn batch_tokens(&self) -> usize {
+        self.limits.batch_tokens
+    }
+
+    /// Whether a block could be taken that no sequence is about to need.
+    pub fn has_spare_blocks(&self) -> bool {
+        self.pool.available() > self.sequences()
+    }
+
     fn sequences(&self) -> usize {
         self.running.iter().map(Task::width).sum()
     }

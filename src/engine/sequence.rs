@@ -31,12 +31,16 @@ impl Sequence {
         self.pages.tokens.len() - self.prompt_rows
     }
 
+    pub fn tokens_left(&self) -> usize {
+        self.max_tokens - self.generated()
+    }
+
     /// Why the output cannot go on, other than for a stop.
     pub fn finish(&mut self) -> Option<Finish> {
         let is_complete = self.max_tokens > 0 && self.pipeline.is_complete();
         is_complete
             .then_some(Finish::Stop(Stop::Natural))
-            .or((self.generated() == self.max_tokens).then_some(Finish::Length))
+            .or((self.tokens_left() == 0).then_some(Finish::Length))
     }
 
     /// Called once the prompt is read, so that a request that only waits holds no tables of it.

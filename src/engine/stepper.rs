@@ -7,7 +7,7 @@ use super::pages::Pages;
 use super::scheduler::Scheduler;
 use super::sequence::Sequence;
 use super::task::{Assignment, Rank, Task};
-use super::{Failure, Limits, Outlet, PromptInput, Request, Stats};
+use super::{Failure, Limits, Outlet, PromptInput, Request, Speculation, Stats};
 use crate::model::{BlockId, Model, ModelInfo, Workers};
 
 /// Rows of logits in memory at once: enough to keep the output layer busy with arithmetic.
@@ -20,6 +20,7 @@ pub struct Stepper {
     scheduler: Scheduler,
     /// Whether tokens that a grammar forces are appended without a step each.
     pub appends_forced: bool,
+    pub speculation: Speculation,
     arrivals: u64,
     logits: Vec<f32>,
 }
@@ -39,6 +40,7 @@ impl Stepper {
             model,
             workers,
             appends_forced: true,
+            speculation: Speculation::default(),
             arrivals: 0,
             logits: Vec::new(),
         }
@@ -103,6 +105,7 @@ impl Stepper {
         for &(from, to) in copies {
             self.model.copy_block(from, to)?;
         }
+        self.speculation.draft(&mut self.scheduler, self.model.info(), copies)?;
         let (mut batch, mut wanted) = (Vec::new(), Vec::new());
         for (task, running) in self.scheduler.running.iter().enumerate() {
             for (sequence, span) in running.spans() {

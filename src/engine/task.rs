@@ -98,6 +98,18 @@ impl Task {
         self.sequences.iter().all(|sequence| sequence.generated() > 0 && sequence.pages.gap() <= DECODE_GAP)
     }
 
+    /// How many tokens could usefully be drafted after the coming step's own.
+    pub fn room_for_drafts(&self) -> usize {
+        match (&self.mode, self.sequences.as_slice()) {
+            (Mode::Sample(_), [sequence])
+                if self.is_decoding() && sequence.pages.scheduled == sequence.pages.gap() =>
+            {
+                sequence.tokens_left() - 1
+            }
+            _ => 0,
+        }
+    }
+
     /// Scoring needs the logits of every row, so it cannot skip any.
     pub fn reads_cache(&self) -> bool {
         self.first_unscored().is_none()
@@ -139,7 +151,9 @@ impl Task {
                 };
                 Row { input, wants_logits: position >= first_wanted }
             };
-            let rows = (pages.computed..pages.computed + pages.scheduled).map(row).collect();
+            let drafts =
+                pages.drafts.iter().map(|&draft| Row { input: Input::Token(draft), wants_logits: true });
+            let rows = (pages.computed..pages.computed + pages.scheduled).map(row).chain(drafts).collect();
             (index, Span { start: pages.computed, rows, blocks: pages.blocks() })
         })
     }
@@ -166,6 +180,11 @@ impl Task {
                 cached_tokens,
                 scores: reading.scores,
             });
+        }
+        // A row is of no use after a wrong draft, or where forced tokens have already gone past it.
+        let pages = &mut self.sequences[sequence].pages;
+        if !pages.confirm(position) || position + 1 < pages.tokens.len() {
+            return Ok(());
         }
         if self.sequences[sequence].generated() == 0 {
             self.sequences[sequence].begin();

@@ -7,7 +7,7 @@ use super::config::Config;
 use super::rope::Frequencies;
 use super::weights::Weights;
 use super::{BlockId, Input, Model, ModelInfo, Span};
-use crate::ops::{Attention, Matrix, Norm, Ops, Run};
+use crate::ops::{Attention, Matrix, Norm, Ops, Quantization, Run};
 
 pub struct Decoder<O: Ops> {
     ops: O,
@@ -51,10 +51,18 @@ impl<O: Ops> Projection<O> {
 }
 
 impl<O: Ops> Decoder<O> {
-    pub fn load(ops: O, config: Config, weights: &Weights, info: ModelInfo) -> Result<Self> {
-        let loader = Loader { ops: &ops, config: &config, weights };
+    pub fn load(
+        ops: O,
+        config: Config,
+        weights: &Weights,
+        quantization: Option<Quantization>,
+        info: ModelInfo,
+    ) -> Result<Self> {
+        let loader = Loader { ops: &ops, config: &config, weights, quantization };
+        // An error in these tables goes straight into the logits.
+        let precise = Loader { quantization: quantization.map(|_| Quantization::Q8), ..loader };
         let table =
-            |name| Ok(loader.projection(&[(name, config.vocab_size)], config.hidden_size, false)?.weights);
+            |name| Ok(precise.projection(&[(name, config.vocab_size)], config.hidden_size, false)?.weights);
         let is_tied = config.tied_embeddings.unwrap_or(!weights.has("lm_head.weight"));
         let final_norm = loader.norm("model.norm", config.hidden_size)?;
         Ok(Self {
@@ -146,6 +154,7 @@ struct Loader<'a, O> {
     ops: &'a O,
     config: &'a Config,
     weights: &'a Weights,
+    quantization: Option<Quantization>,
 }
 
 impl<O: Ops> Loader<'_, O> {
@@ -190,7 +199,7 @@ impl<O: Ops> Loader<'_, O> {
         let biases: Vec<_> =
             parts.iter().map(|(name, outputs)| (format!("{name}.bias"), vec![*outputs])).collect();
         Ok(Projection {
-            weights: self.ops.load_linear(&self.weights.stack(&matrices)?)?,
+            weights: self.ops.load_linear(&self.weights.stack(&matrices)?, self.quantization)?,
             bias: has_bias.then(|| self.vector(&biases)).transpose()?,
         })
     }

@@ -9,8 +9,8 @@ use indicatif::HumanBytes;
 use super::config::Config;
 use super::decoder::Decoder;
 use super::weights::Weights;
-use super::{BlockId, Folder, Model, ModelInfo, Workers};
-use crate::ops::{BLOCK_TOKENS, Cpu, Level, Portable};
+use super::{BlockId, Folder, Model, ModelInfo, Quantization, Workers};
+use crate::ops::{BLOCK_TOKENS, Cpu, Level, Ops, Portable};
 
 /// The default cache, where half of the memory left beside the weights allows it.
 const DEFAULT_CACHE_BYTES: u64 = 4 << 30;
@@ -27,7 +27,10 @@ pub enum Kernels {
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
     pub kernels: Kernels,
+    pub quantization: Option<Quantization>,
     pub cache_bytes: Option<u64>,
+    /// In place of `cache_bytes`, for a model that must have as many blocks as another.
+    pub blocks: Option<usize>,
     pub context_len: Option<usize>,
 }
 
@@ -36,7 +39,8 @@ pub fn load(folder: &Folder, options: &LoadOptions, workers: &Arc<Workers>) -> R
     let weights = Weights::open(folder)?;
     let block_bytes = config.heads.block_bytes(config.layers()) as u64;
     let cache_bytes = options.cache_bytes.unwrap_or_else(|| default_cache_bytes(weights.bytes()));
-    let blocks = (cache_bytes / block_bytes).min(u64::from(BlockId::MAX - 1)) as usize;
+    let blocks =
+        options.blocks.unwrap_or((cache_bytes / block_bytes).min(u64::from(BlockId::MAX - 1)) as usize);
     ensure!(
         blocks > 0,
         "the KV cache must hold a block of {}; raise --kv-cache-size",
@@ -48,6 +52,7 @@ pub fn load(folder: &Folder, options: &LoadOptions, workers: &Arc<Workers>) -> R
         Kernels::Portable => None,
     };
     let cpu = level.map(|level| Cpu::new(level, Arc::clone(workers))?.checked()).transpose()?;
+    let (portable, quantization) = (Portable(Device::Cpu), options.quantization);
     let info = ModelInfo {
         vocab_size: config.vocab_size,
         hidden_size: config.hidden_size,
@@ -57,12 +62,13 @@ pub fn load(folder: &Folder, options: &LoadOptions, workers: &Arc<Workers>) -> R
         block_bytes,
         kernels: cpu.as_ref().map_or("portable".to_owned(), |cpu| cpu.level().to_string()),
         attention_parity: config.attention_parity(),
+        free_rows: cpu.as_ref().map_or(portable.free_rows(quantization), |cpu| cpu.free_rows(quantization)),
         reuses_prefixes: true,
         drops_tails: true,
     };
     Ok(match cpu {
-        Some(cpu) => Box::new(Decoder::load(cpu, config, &weights, info)?),
-        None => Box::new(Decoder::load(Portable(Device::Cpu), config, &weights, info)?),
+        Some(cpu) => Box::new(Decoder::load(cpu, config, &weights, quantization, info)?),
+        None => Box::new(Decoder::load(portable, config, &weights, quantization, info)?),
     })
 }
 

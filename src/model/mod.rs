@@ -16,7 +16,7 @@ use anyhow::Result;
 pub use self::folder::Folder;
 pub use self::hub::locate;
 pub use self::load::{Kernels, LoadOptions, load};
-pub use crate::ops::{BlockId, Workers};
+pub use crate::ops::{BlockId, Quantization, Workers};
 
 /// All that the engine knows of a model. The engine decides which blocks a sequence uses; the model
 /// owns what is in them.
@@ -48,6 +48,8 @@ pub struct ModelInfo {
     pub kernels: String,
     /// The position at which a token's attention is as much work as the rest of its forward pass.
     pub attention_parity: usize,
+    /// How many rows a step takes in about the time of one.
+    pub free_rows: usize,
     /// Whether a full block can serve another sequence that starts with the same tokens.
     pub reuses_prefixes: bool,
     /// Whether a sequence can take back its latest rows, by computing those positions again.

@@ -40,8 +40,12 @@ fn checkpoints() -> Vec<(PathBuf, Reference)> {
 
 /// The largest difference from the reference, read in chunks beside a second sequence.
 fn error(path: &Path, reference: &Reference, kernels: Kernels, chunk: usize) -> f32 {
-    let options =
-        LoadOptions { kernels, cache_bytes: Some(1 << 20), context_len: Some(reference.tokens.len()) };
+    let options = LoadOptions {
+        kernels,
+        cache_bytes: Some(1 << 20),
+        context_len: Some(reference.tokens.len()),
+        ..LoadOptions::default()
+    };
     let mut model = load(&Folder::new(path), &options, &Arc::new(Workers::new(2).unwrap())).unwrap();
     let (mut logits, mut blocks) = (Vec::new(), [5, 0, 3]);
     for (tokens, start) in reference.tokens.chunks(chunk).zip((0..).step_by(chunk)) {

@@ -5,7 +5,8 @@ use candle_core::{Device, Tensor};
 
 use super::matrix::noise;
 use super::{
-    Angles, Attention, BLOCK_TOKENS, BlockId, Heads, Norm, Ops, Portable, Precision, Run, Synthetic,
+    Angles, Attention, BLOCK_TOKENS, BlockId, Heads, Matrix, Norm, Ops, Portable, Precision, Quantization,
+    Run, Synthetic,
 };
 
 /// A tensor of noise in [-2, 2).
@@ -37,16 +38,33 @@ impl Case {
         for ((name, actual), (_, expected)) in self.results(ops)?.into_iter().zip(expected) {
             // Some CPUs round the inputs of a bf16 product to bf16.
             let tolerance = if name == "linear (Bf16)" { 0.02 } else { 1e-4 };
-            let errors = (actual - expected)?.abs()?.flatten_all()?.to_vec1::<f32>()?;
-            ensure!(errors.iter().all(|&error| error < tolerance), "{name} gives wrong results");
+            ensure_close(&name, &actual, &expected, tolerance)?;
+        }
+        // Integer weights must be near the matrix, and their products must be those of what they hold.
+        let matrix = Synthetic {
+            precision: Precision::Bf16,
+            rows: self.outputs,
+            columns: self.inputs.next_multiple_of(32),
+        };
+        let x = synthetic(self.rows(), matrix.columns, 0, ops.device())?;
+        for (quantization, levels) in [(Quantization::Q8, 255.0), (Quantization::Q4, 15.0)] {
+            let (name, weights) =
+                (format!("linear ({quantization:?})"), ops.load_linear(&matrix, Some(quantization))?);
+            let held = ops.lookup(&weights, &Vec::from_iter(0..self.outputs as u32))?;
+            let step = 4.0 / (matrix.columns as f32).sqrt() / levels;
+            ensure_close(&name, &held, &matrix.to_tensor(ops.device())?, step)?;
+            ensure_close(&name, &ops.linear(&x, &weights)?, &x.matmul(&held.t()?)?, 3e-4)?;
         }
         Ok(())
     }
 
+    fn rows(&self) -> usize {
+        self.sequences.iter().map(|&(_, new)| new).sum()
+    }
+
     /// Every operation's output for this case.
-    pub fn results(&self, ops: &impl Ops) -> Result<Vec<(String, Tensor)>> {
-        let rows = self.sequences.iter().map(|&(_, new)| new).sum();
-        let input = |width, seed| synthetic(rows, width, seed, ops.device());
+    fn results(&self, ops: &impl Ops) -> Result<Vec<(String, Tensor)>> {
+        let input = |width, seed| synthetic(self.rows(), width, seed, ops.device());
         let norm = |width| anyhow::Ok(Norm { weight: input(width, 1)?.get(0)?, epsilon: 0.01 });
         let x = input(self.inputs, 2)?;
         let qkv = input(self.heads.row_width(), 3)?;
@@ -64,7 +82,7 @@ impl Case {
         ];
         for precision in Precision::ALL {
             let weights =
-                ops.load_linear(&Synthetic { precision, rows: self.outputs, columns: self.inputs })?;
+                ops.load_linear(&Synthetic { precision, rows: self.outputs, columns: self.inputs }, None)?;
             results.push((format!("linear ({precision:?})"), ops.linear(&x, &weights)?));
             results.push((
                 format!("lookup ({precision:?})"),
@@ -95,4 +113,10 @@ impl Case {
         }
         ops.attention(qkv, &mut cache, layer, &runs)
     }
+}
+
+fn ensure_close(name: &str, actual: &Tensor, expected: &Tensor, tolerance: f32) -> Result<()> {
+    let errors = (actual - expected)?.abs()?.flatten_all()?.to_vec1::<f32>()?;
+    ensure!(errors.iter().all(|&error| error < tolerance), "{name} gives wrong results");
+    Ok(())
 }

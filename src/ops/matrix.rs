@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
+use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +20,27 @@ impl Precision {
     pub fn bytes(self) -> usize {
         if self == Self::F32 { 4 } else { 2 }
     }
+
+    /// `bytes` must be aligned for the type.
+    pub fn widen(self, bytes: &[u8]) -> Vec<f32> {
+        match self {
+            Self::Bf16 => bytemuck::cast_slice(bytes)
+                .iter()
+                .map(|&bits: &u16| f32::from_bits(u32::from(bits) << 16))
+                .collect(),
+            Self::F16 => bytemuck::cast_slice::<_, f16>(bytes).to_f32_vec(),
+            Self::F32 => bytemuck::cast_slice(bytes).to_vec(),
+        }
+    }
+}
+
+/// Integer weights, made at load in blocks of 32.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Quantization {
+    /// 8.5 bits a weight
+    Q8,
+    /// 5 bits a weight, and 8.5 in the layers that need them most
+    Q4,
 }
 
 /// A row-major matrix that is read a few rows at a time, so that loading never holds it twice.

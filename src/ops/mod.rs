@@ -13,7 +13,7 @@ use candle_core::{Device, Tensor};
 
 pub use check::synthetic;
 pub use cpu::{Cpu, Level};
-pub use matrix::{Matrix, Precision, Synthetic};
+pub use matrix::{Matrix, Precision, Quantization, Synthetic};
 pub use portable::Portable;
 pub use workers::Workers;
 
@@ -32,7 +32,10 @@ pub trait Ops: Send + 'static {
 
     fn device(&self) -> &Device;
 
-    fn load_linear(&self, matrix: &dyn Matrix) -> Result<Self::Linear>;
+    fn load_linear(&self, matrix: &dyn Matrix, quantization: Option<Quantization>) -> Result<Self::Linear>;
+
+    /// How many rows a product takes in about the time of one, which goes on reading the weights.
+    fn free_rows(&self, quantization: Option<Quantization>) -> usize;
 
     /// Reserves `blocks` blocks, which take up memory only once they are written.
     fn new_cache(&self, heads: Heads, layers: usize, blocks: usize) -> Result<Self::Cache>;

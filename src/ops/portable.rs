@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use candle_core::{D, DType, Device, Tensor};
 
-use super::{Angles, Attention, BLOCK_TOKENS, BlockId, Heads, Matrix, Norm, Ops, Run};
+use super::{Angles, Attention, BLOCK_TOKENS, BlockId, Heads, Matrix, Norm, Ops, Quantization, Run};
 
 pub struct Portable(pub Device);
 
@@ -69,8 +69,14 @@ impl Ops for Portable {
         &self.0
     }
 
-    fn load_linear(&self, matrix: &dyn Matrix) -> Result<Tensor> {
+    fn load_linear(&self, matrix: &dyn Matrix, quantization: Option<Quantization>) -> Result<Tensor> {
+        ensure!(quantization.is_none(), "--quantize needs the tuned kernels; drop it or --kernels portable");
         matrix.to_tensor(&self.0)
+    }
+
+    /// candle changes its method with the number of rows, so drafts would change the output.
+    fn free_rows(&self, _: Option<Quantization>) -> usize {
+        1
     }
 
     fn new_cache(&self, heads: Heads, layers: usize, _blocks: usize) -> Result<Cache> {

@@ -39,6 +39,11 @@ impl<'a> Logprobs<'a> {
         (self.logits[token as usize] - self.highest - self.log_total).max(FLOOR)
     }
 
+    /// The first of the alternatives.
+    pub fn best(&self) -> Option<(TokenId, f32)> {
+        self.top.first().map(|&(token, _)| (token, self.of(token)))
+    }
+
     pub fn score(&self, token: TokenId) -> Scored {
         let listed = self.top.iter().position(|&(other, _)| other == token);
         let betters = listed.unwrap_or_else(|| {

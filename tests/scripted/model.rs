@@ -107,6 +107,7 @@ impl Scripted {
             block_bytes: 16,
             kernels: "scripted".to_owned(),
             attention_parity: 1000,
+            free_rows: 6,
             reuses_prefixes: true,
             drops_tails: true,
         };

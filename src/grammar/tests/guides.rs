@@ -35,12 +35,12 @@ fn a_match_that_can_go_on_is_not_complete() {
 }
 
 #[test]
-fn a_stop_token_is_allowed_where_it_is_text_or_an_ending() {
+fn a_stop_token_is_allowed_only_where_the_output_may_end() {
     let mut model = Model::new();
     model.options.endings = vec![model.token(",")];
     let guide = model.guide(&regex("x[,;]y+"));
     let allows_comma = |text| model.after(&guide, text).allowed().unwrap().contains(model.token(","));
-    assert_eq!(["", "x", "x,", "x,y"].map(allows_comma), [false, true, false, true]);
+    assert_eq!(["", "x", "x;", "x;y"].map(allows_comma), [false, false, false, true]);
 }
 
 #[test]

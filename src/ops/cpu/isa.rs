@@ -6,7 +6,7 @@ use pulp::Simd;
 use crate::simd::Vectors;
 
 pub type Floats<I> = <<I as Isa>::Simd as Simd>::f32s;
-/// Two bf16 numbers in each lane, the earlier one in the low half.
+/// Two 16-bit numbers in each lane, the earlier one in the low half.
 pub type Pairs<I> = <<I as Isa>::Simd as Simd>::u32s;
 
 /// An instruction set that this CPU is known to have, with the tile shape that suits its registers.
@@ -42,6 +42,28 @@ pub trait Isa: Copy + Send + Sync + 'static {
     fn dot_pairs(self, sum: Floats<Self>, a: Pairs<Self>, b: Pairs<Self>) -> Floats<Self> {
         let (a, b) = (self.split_pairs(a), self.split_pairs(b));
         self.simd().mad(a[0], b[0], self.simd().mad(a[1], b[1], sum))
+    }
+
+    /// As [`Isa::dot_pairs`], for pairs of `i16` and sums in `i32`.
+    #[inline(always)]
+    fn dot_integers(self, sum: Pairs<Self>, a: Pairs<Self>, b: Pairs<Self>) -> Pairs<Self> {
+        let (mut sum, a, b) = ([sum], [a], [b]);
+        let pairs =
+            bytemuck::cast_slice::<_, [i16; 2]>(&a).iter().zip(bytemuck::cast_slice::<_, [i16; 2]>(&b));
+        for (sum, (a, b)) in bytemuck::cast_slice_mut::<_, i32>(&mut sum).iter_mut().zip(pairs) {
+            *sum += i32::from(a[0]) * i32::from(b[0]) + i32::from(a[1]) * i32::from(b[1]);
+        }
+        sum[0]
+    }
+
+    /// Converts each lane from `i32`.
+    #[inline(always)]
+    fn to_floats(self, integers: Pairs<Self>) -> Floats<Self> {
+        let mut lanes = [self.simd().transmute_f32s_u32s(integers)];
+        for lane in bytemuck::cast_slice_mut::<_, f32>(&mut lanes) {
+            *lane = lane.to_bits().cast_signed() as f32;
+        }
+        lanes[0]
     }
 
     /// Loads a vector of finite f16 numbers.
@@ -104,7 +126,7 @@ mod x86 {
     use std::mem::transmute;
 
     use pulp::x86::{V3, V4};
-    use pulp::{cast, f32x8, f32x16, u32x16};
+    use pulp::{cast, f32x8, f32x16, u32x8, u32x16};
 
     use super::{Isa, f16};
 
@@ -138,6 +160,16 @@ mod x86 {
         }
 
         #[inline(always)]
+        fn dot_integers(self, sum: u32x8, a: u32x8, b: u32x8) -> u32x8 {
+            self.0.wrapping_add_u32x8(sum, cast(self.0.avx2._mm256_madd_epi16(cast(a), cast(b))))
+        }
+
+        #[inline(always)]
+        fn to_floats(self, integers: u32x8) -> f32x8 {
+            cast(self.0.avx._mm256_cvtepi32_ps(cast(integers)))
+        }
+
+        #[inline(always)]
         unsafe fn load_f16(self, source: *const f16) -> f32x8 {
             // SAFETY: `detect` found F16C, and the caller vouches for `source`.
             cast(unsafe { _mm256_cvtph_ps(_mm_loadu_si128(source.cast())) })
@@ -145,15 +177,17 @@ mod x86 {
     }
 
     #[derive(Clone, Copy)]
-    pub struct Avx512<const BF16: bool>(V4);
+    pub struct Avx512<const VNNI: bool, const BF16: bool>(V4);
 
-    impl<const BF16: bool> Avx512<BF16> {
+    impl<const VNNI: bool, const BF16: bool> Avx512<VNNI, BF16> {
         pub fn detect() -> Option<Self> {
-            V4::try_new().filter(|_| !BF16 || is_x86_feature_detected!("avx512bf16")).map(Self)
+            const { assert!(VNNI || !BF16, "every CPU with bf16 has VNNI") };
+            let has_vnni = !VNNI || is_x86_feature_detected!("avx512vnni");
+            V4::try_new().filter(|_| has_vnni && (!BF16 || is_x86_feature_detected!("avx512bf16"))).map(Self)
         }
     }
 
-    impl<const BF16: bool> Isa for Avx512<BF16> {
+    impl<const VNNI: bool, const BF16: bool> Isa for Avx512<VNNI, BF16> {
         type Simd = V4;
         const TILE_ROWS: usize = 6;
         const PANEL_VECTORS: usize = 4;
@@ -166,12 +200,42 @@ mod x86 {
 
         #[inline(always)]
         fn enable<R>(self, code: impl FnOnce() -> R) -> R {
-            #[target_feature(enable = "avx512f,avx512bw,avx512cd,avx512dq,avx512vl,avx512bf16")]
+            #[target_feature(enable = "avx512f,avx512bw,avx512cd,avx512dq,avx512vl,avx512vnni")]
+            fn with_vnni<R>(code: impl FnOnce() -> R) -> R {
+                code()
+            }
+            #[target_feature(enable = "avx512f,avx512bw,avx512cd,avx512dq,avx512vl,avx512vnni,avx512bf16")]
             fn with_bf16<R>(code: impl FnOnce() -> R) -> R {
                 code()
             }
-            // SAFETY: under `BF16`, `detect` found these features.
-            if BF16 { unsafe { with_bf16(code) } } else { self.0.vectorize(code) }
+            // SAFETY: `detect` found the features that the parameters name.
+            unsafe {
+                if BF16 {
+                    with_bf16(code)
+                } else if VNNI {
+                    with_vnni(code)
+                } else {
+                    self.0.vectorize(code)
+                }
+            }
+        }
+
+        #[inline(always)]
+        fn dot_integers(self, sum: u32x16, a: u32x16, b: u32x16) -> u32x16 {
+            let (sum, a, b) = (cast(sum), cast(a), cast(b));
+            // SAFETY: `detect` found AVX-512BW, and VNNI where the parameter names it.
+            cast(unsafe {
+                if VNNI {
+                    _mm512_dpwssd_epi32(sum, a, b)
+                } else {
+                    _mm512_add_epi32(sum, _mm512_madd_epi16(a, b))
+                }
+            })
+        }
+
+        #[inline(always)]
+        fn to_floats(self, integers: u32x16) -> f32x16 {
+            cast(self.0.avx512f._mm512_cvtepi32_ps(cast(integers)))
         }
 
         #[inline(always)]

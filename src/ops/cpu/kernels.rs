@@ -8,14 +8,18 @@ use pulp::Simd;
 use super::cache::Cache;
 use super::isa::Isa;
 use super::packed::Packed;
+use super::quantize::quantize_panel;
+use super::quantized::Layout;
 use super::rows::{self, Rotation};
 use super::{attention, linear};
-use crate::ops::{Attention, Heads, Run, Workers};
+use crate::ops::{Attention, Heads, Quantization, Run, Workers};
 use crate::simd::{Vectors, vectorized};
 
 pub trait Kernels: Send + Sync {
     fn panel_width(&self) -> usize;
+    fn tile_rows(&self, is_quantized: bool) -> usize;
     fn attention_tile_width(&self) -> usize;
+    fn quantize_panel(&self, quantization: Quantization, weights: &[f32], panel: &mut [u8]);
     fn linear(&self, workers: &Workers, x: &[f32], weights: &Packed, out: &mut [MaybeUninit<f32>]);
     fn attend(
         &self,
@@ -38,6 +42,14 @@ pub trait Kernels: Send + Sync {
 impl<I: Isa> Kernels for I {
     fn panel_width(&self) -> usize {
         I::PANEL_WIDTH
+    }
+
+    fn tile_rows(&self, is_quantized: bool) -> usize {
+        linear::tile_rows::<I>(is_quantized)
+    }
+
+    fn quantize_panel(&self, quantization: Quantization, weights: &[f32], panel: &mut [u8]) {
+        vectorized!(self, quantize_panel(*self, Layout::of(quantization), weights, panel));
     }
 
     fn attention_tile_width(&self) -> usize {

@@ -34,9 +34,9 @@ impl Level {
         }
         match self {
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => {
-                isa::Avx512::<true>::detect().map(boxed).or(isa::Avx512::<false>::detect().map(boxed))
-            }
+            Self::Avx512 => (isa::Avx512::<true, true>::detect().map(boxed))
+                .or(isa::Avx512::<true, false>::detect().map(boxed))
+                .or(isa::Avx512::<false, false>::detect().map(boxed)),
             #[cfg(target_arch = "x86_64")]
             Self::Avx2 => isa::Avx2::detect().map(boxed),
             #[cfg(not(target_arch = "x86_64"))]

@@ -6,10 +6,11 @@ use std::ops::Range;
 use half::{bf16, f16};
 
 use super::isa::Isa;
-use super::packed::Packed;
+use super::packed::{Format, Packed};
+use super::quantized::{self, Layout};
 use super::rows::map_rows;
 use super::tile::{Grid, MAX_TILE_ROWS, Prefetch, Tile, even_pieces, with_rows};
-use crate::ops::{Precision, Workers};
+use crate::ops::{Precision, Quantization, Workers};
 use crate::simd::vectorized;
 
 /// Rows that share one pass over the weights.
@@ -28,16 +29,34 @@ pub fn multiply<I: Isa>(
     weights: &Packed,
     out: &mut [MaybeUninit<f32>],
 ) {
-    let rows = x.len() / weights.inputs;
-    assert!(weights.panel_width == I::PANEL_WIDTH && x.len() == rows * weights.inputs);
-    assert!(out.len() == rows * weights.outputs);
-    let rounded = (I::DOTS_PAIRS && weights.precision == Precision::Bf16)
-        .then(|| round(isa, workers, x, weights.inputs));
+    let (inputs, rows) = (weights.inputs, x.len() / weights.inputs);
+    assert!(
+        weights.panel_width == I::PANEL_WIDTH
+            && x.len() == rows * inputs
+            && out.len() == rows * weights.outputs
+    );
+    let row = |index: usize| &x[index * inputs..][..inputs];
+    let (rounded, row_words, step_words) = match weights.format {
+        Format::Floats(Precision::Bf16) if I::DOTS_PAIRS => {
+            let round = |index, out: &mut [f32]| vectorized!(isa, round_to_bf16(row(index), out));
+            (Some(map_rows(workers, rows, inputs / 2, round)), inputs / 2, 1)
+        }
+        Format::Floats(_) => (None, inputs, 2),
+        Format::Integers(quantization) => {
+            let layout = Layout::of(quantization);
+            let round = |index, out: &mut [f32]| match quantization {
+                Quantization::Q8 => vectorized!(isa, quantized::round_row(Layout::Q8, row(index), out)),
+                Quantization::Q4 => vectorized!(isa, quantized::round_row(Layout::Q4, row(index), out)),
+            };
+            let row_words = layout.activation_row(inputs);
+            (Some(map_rows(workers, rows, row_words, round)), row_words, layout.activation_words())
+        }
+    };
     let product = Product {
         isa,
-        x: rounded
-            .as_ref()
-            .map_or(Grid::new(x.as_ptr(), weights.inputs), |x| Grid::new(x.as_ptr(), weights.inputs / 2)),
+        x: Grid::new(rounded.as_deref().unwrap_or(x).as_ptr(), row_words),
+        steps: inputs / weights.format.step().0,
+        step_words,
         weights,
         out: Grid::new(out.as_mut_ptr().cast(), weights.outputs),
     };
@@ -49,18 +68,25 @@ pub fn multiply<I: Isa>(
     });
 }
 
-/// `x` in bf16, two numbers to an element.
-fn round<I: Isa>(isa: I, workers: &Workers, x: &[f32], width: usize) -> Vec<f32> {
-    map_rows(workers, x.len() / width, width / 2, |row, out| {
-        let pairs = bytemuck::cast_slice_mut::<_, bf16>(out).iter_mut().zip(&x[row * width..][..width]);
-        vectorized!(isa, pairs.for_each(|(rounded, &value)| *rounded = bf16::from_f32(value)));
-    })
+#[inline(always)]
+fn round_to_bf16(x: &[f32], out: &mut [f32]) {
+    for (rounded, &value) in bytemuck::cast_slice_mut::<_, bf16>(out).iter_mut().zip(x) {
+        *rounded = bf16::from_f32(value);
+    }
+}
+
+/// The rows of one tile, which are computed for the price of reading the weights once.
+pub fn tile_rows<I: Isa>(is_quantized: bool) -> usize {
+    if is_quantized { quantized::TILE_ROWS } else { I::TILE_ROWS }
 }
 
 struct Product<'a, I> {
     isa: I,
-    /// In f32, or in bf16 pairs where the instruction set multiplies those.
+    /// In f32, or else rounded to what the weights' format is multiplied with.
     x: Grid<f32>,
+    /// How many [`Format::step`]s a row has, and the words of `x` in each.
+    steps: usize,
+    step_words: usize,
     weights: &'a Packed,
     out: Grid<f32>,
 }
@@ -68,8 +94,7 @@ struct Product<'a, I> {
 /// One tile's share of a product.
 struct Part {
     rows: Range<usize>,
-    /// Pairs of inputs.
-    pairs: Range<usize>,
+    steps: Range<usize>,
     weights: *const u8,
     ahead: Prefetch,
 }
@@ -78,32 +103,29 @@ impl<I: Isa> Product<'_, I> {
     /// # Safety
     /// The rows and panels must exist, and no other thread may be working on these panels.
     unsafe fn block(&self, rows: Range<usize>, panels: Range<usize>) {
-        let pair_bytes = 2 * I::PANEL_WIDTH * self.weights.precision.bytes();
-        let panel_bytes = self.weights.inputs / 2 * pair_bytes;
-        let tiles = even_pieces(rows.clone(), I::TILE_ROWS).len();
-        let most_pairs = BLOCK_BYTES / (rows.len() * 2 * size_of::<f32>());
-        for pairs in even_pieces(0..self.weights.inputs / 2, most_pairs) {
+        let step_bytes = I::PANEL_WIDTH * self.weights.format.step().1;
+        let tiles =
+            even_pieces(rows.clone(), tile_rows::<I>(matches!(self.weights.format, Format::Integers(_))));
+        for steps in even_pieces(0..self.steps, BLOCK_BYTES / (rows.len() * 4 * self.step_words)) {
             for panel in panels.clone() {
-                let weights = self.weights.panels.as_slice::<u8>()
-                    [panel * panel_bytes + pairs.start * pair_bytes..]
-                    .as_ptr();
-                for (index, rows) in even_pieces(rows.clone(), I::TILE_ROWS).enumerate() {
+                let weights = self.weights.panel(panel)[steps.start * step_bytes..].as_ptr();
+                for (index, rows) in tiles.clone().enumerate() {
                     // Several tiles each fetch their share of the next panel, so that the memory
                     // is as busy under the last of them as under the first.
-                    let distance = match tiles {
+                    let distance = match tiles.len() {
                         1 => LOOKAHEAD_BYTES,
-                        _ => panel_bytes + index * pairs.len() * pair_bytes / tiles,
+                        count => (self.steps + index * steps.len() / count) * step_bytes,
                     };
-                    let ahead = Prefetch::new(weights.wrapping_add(distance), tiles);
+                    let ahead = Prefetch::new(weights.wrapping_add(distance), tiles.len());
                     // SAFETY: the caller's promise.
-                    unsafe { self.part(&Part { rows, pairs: pairs.clone(), weights, ahead }, panel) }
+                    unsafe { self.part(&Part { rows, steps: steps.clone(), weights, ahead }, panel) }
                 }
             }
         }
     }
 
     /// # Safety
-    /// As for `block`; earlier pairs of the same rows and panel must be done.
+    /// As for `block`; earlier steps of the same rows and panel must be done.
     unsafe fn part(&self, part: &Part, panel: usize) {
         let out = self.out.from(part.rows.start, panel * I::PANEL_WIDTH);
         let columns = self.weights.outputs - panel * I::PANEL_WIDTH;
@@ -127,29 +149,53 @@ impl<I: Isa> Product<'_, I> {
     /// # Safety
     /// As for `part`; `out` must have room for a whole tile.
     unsafe fn tile(&self, part: &Part, out: Grid<f32>) {
-        let Part { rows, pairs, weights, ahead } = part;
-        let x = self.x.from(rows.start, 2 * pairs.start);
+        let &Part { ref rows, ref steps, weights, ahead } = part;
+        let (isa, x, depth) = (self.isa, self.x.from(rows.start, steps.start * self.step_words), steps.len());
         macro_rules! accumulate {
-            ($method:ident, $left:expr, $element:ty, $depth:expr) => {
+            (|$tile:ident| $add:expr $(, $counts:literal)*) => {
                 // SAFETY: the caller's promise; panels are padded to their full width.
-                with_rows!(rows.len(), ROWS => vectorized!(self.isa, unsafe {
-                    let mut tile = Tile::<I, ROWS>::zero(self.isa, I::PANEL_VECTORS);
-                    if pairs.start > 0 {
-                        tile.load(out);
+                with_rows!(rows.len(), ROWS => vectorized!(isa, unsafe {
+                    let mut $tile = Tile::<I, ROWS>::zero(isa, I::PANEL_VECTORS);
+                    if steps.start > 0 {
+                        $tile.load(out);
                     }
-                    tile.$method($left, Grid::<$element>::new(weights.cast(), I::PANEL_WIDTH), $depth, *ahead);
-                    tile.store(out);
-                }))
+                    $add;
+                    $tile.store(out);
+                }) $(, $counts)*)
             };
         }
-        match self.weights.precision {
-            Precision::Bf16 if I::DOTS_PAIRS => {
-                let x = Grid::new(self.x.at(rows.start, pairs.start).cast(), self.weights.inputs / 2);
-                accumulate!(dot_pairs, x, u32, pairs.len());
+        macro_rules! accumulate_integers {
+            ($layout:expr) => {
+                accumulate!(
+                    |tile| {
+                        quantized::multiply((isa, $layout), &mut tile.sums, x, weights, depth, ahead);
+                        if steps.end == self.steps {
+                            tile.scale_rows(x.from(0, depth * self.step_words));
+                        }
+                    },
+                    1,
+                    2,
+                    3,
+                    4
+                )
+            };
+        }
+        let panel = Grid::new(weights, I::PANEL_WIDTH);
+        match self.weights.format {
+            Format::Floats(Precision::Bf16) if I::DOTS_PAIRS => {
+                accumulate!(|tile| tile.dot_pairs(x.cast(), panel.cast(), depth, ahead))
             }
-            Precision::Bf16 => accumulate!(multiply_pairs, x, u32, pairs.len()),
-            Precision::F16 => accumulate!(multiply, x, f16, 2 * pairs.len()),
-            Precision::F32 => accumulate!(multiply, x, f32, 2 * pairs.len()),
+            Format::Floats(Precision::Bf16) => {
+                accumulate!(|tile| tile.multiply_pairs(x, panel.cast(), depth, ahead))
+            }
+            Format::Floats(Precision::F16) => {
+                accumulate!(|tile| tile.multiply(x, panel.cast::<f16>(), 2 * depth, ahead))
+            }
+            Format::Floats(Precision::F32) => {
+                accumulate!(|tile| tile.multiply(x, panel.cast::<f32>(), 2 * depth, ahead))
+            }
+            Format::Integers(Quantization::Q8) => accumulate_integers!(Layout::Q8),
+            Format::Integers(Quantization::Q4) => accumulate_integers!(Layout::Q4),
         }
     }
 }

@@ -9,6 +9,8 @@ mod limits;
 mod linear;
 mod memory;
 mod packed;
+mod quantize;
+mod quantized;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -27,7 +29,7 @@ use self::memory::Arena;
 use self::packed::Packed;
 use self::rows::{Rotation, map_rows};
 use super::check::Case;
-use super::{Angles, Attention, BlockId, Heads, Matrix, Norm, Ops, Run, Workers};
+use super::{Angles, Attention, BlockId, Heads, Matrix, Norm, Ops, Quantization, Run, Workers};
 
 pub struct Cpu {
     level: Level,
@@ -107,9 +109,13 @@ impl Ops for Cpu {
         &Device::Cpu
     }
 
-    fn load_linear(&self, matrix: &dyn Matrix) -> Result<Packed> {
+    fn load_linear(&self, matrix: &dyn Matrix, quantization: Option<Quantization>) -> Result<Packed> {
         let mut arena = self.arena.lock().unwrap_or_else(PoisonError::into_inner);
-        Packed::new(matrix, self.kernels.panel_width(), &mut arena, &self.workers)
+        Packed::new(matrix, quantization, self.kernels.as_ref(), &mut arena, &self.workers)
+    }
+
+    fn free_rows(&self, quantization: Option<Quantization>) -> usize {
+        self.kernels.tile_rows(quantization.is_some())
     }
 
     fn new_cache(&self, heads: Heads, layers: usize, blocks: usize) -> Result<Cache> {

@@ -22,7 +22,7 @@ fn window() -> impl Strategy<Value = Option<usize>> {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded(24))]
+    #![proptest_config(crate::testing::seeded(40))]
 
     #[test]
     fn every_level_matches_the_portable_ops(
@@ -40,13 +40,14 @@ proptest! {
 
     #[test]
     fn a_product_has_the_same_bits_alone_and_in_any_batch(
-        pairs in 1..900usize,
+        pairs in prop_oneof![1..900usize, (1..130usize).prop_map(|blocks| 16 * blocks)],
+        quantization in prop::sample::select(vec![None, Some(Quantization::Q8), Some(Quantization::Q4)]),
         rows in 1..120usize,
         precision in prop::sample::select(Precision::ALL.to_vec()),
     ) {
         let x = synthetic(rows, 2 * pairs, 0, &Device::Cpu).unwrap();
         for (alone, crowded) in levels(1).zip(levels(3)) {
-            let weights = alone.load_linear(&Synthetic { precision, rows: 70, columns: 2 * pairs }).unwrap();
+            let weights = alone.load_linear(&Synthetic { precision, rows: 70, columns: 2 * pairs }, quantization).unwrap();
             let singly = (0..rows).flat_map(|row| bits(&alone.linear(&x.narrow(0, row, 1).unwrap(), &weights).unwrap()));
             prop_assert!(singly.eq(bits(&crowded.linear(&x, &weights).unwrap())), "{}", alone.level);
         }

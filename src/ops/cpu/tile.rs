@@ -12,20 +12,20 @@ use super::isa::{Floats, Isa, Pairs};
 use crate::simd::Vectors;
 
 pub const MAX_TILE_ROWS: usize = 6;
-const MAX_TILE_VECTORS: usize = 4;
+pub const MAX_TILE_VECTORS: usize = 4;
 pub const CACHE_LINE: usize = 64;
 
 /// Evaluates an expression with the constant `$name` equal to `$rows`, from 1 to [`MAX_TILE_ROWS`].
 macro_rules! with_rows {
     ($rows:expr, $name:ident => $code:expr) => {
-        with_rows!($rows, $name => $code, 1 2 3 4 5 6)
+        with_rows!($rows, $name => $code, 1, 2, 3, 4, 5, 6)
     };
-    ($rows:expr, $name:ident => $code:expr, $($count:literal)*) => {
+    ($rows:expr, $name:ident => $code:expr, $($count:literal),+) => {
         match $rows {
             $($count => {
                 const $name: usize = $count;
                 $code
-            })*
+            })+
             rows => unreachable!("a tile of {rows} rows"),
         }
     };
@@ -56,6 +56,12 @@ impl<T> Grid<T> {
     pub fn from(&self, row: usize, column: usize) -> Self {
         Self { corner: self.at(row, column), stride: self.stride }
     }
+
+    /// The same corner and the same stride, counted in another type.
+    #[inline(always)]
+    pub fn cast<U>(&self) -> Grid<U> {
+        Grid { corner: self.corner.cast(), stride: self.stride }
+    }
 }
 
 /// Memory that a later tile will read, fetched a little at a time while this one computes.
@@ -74,7 +80,7 @@ impl Prefetch {
     }
 
     #[inline(always)]
-    fn after_reading(&mut self, bytes: usize) {
+    pub fn after_reading(&mut self, bytes: usize) {
         for _ in 0..bytes.div_ceil(CACHE_LINE) {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: SSE is part of x86-64, and a prefetch may name any address.
@@ -117,7 +123,7 @@ impl Element for f16 {
 pub struct Tile<I: Isa, const ROWS: usize> {
     isa: I,
     vectors: usize,
-    sums: [[Floats<I>; MAX_TILE_VECTORS]; ROWS],
+    pub sums: [[Floats<I>; MAX_TILE_VECTORS]; ROWS],
 }
 
 // Indexed loops with constant bounds are what the compiler unrolls most reliably.
@@ -149,6 +155,19 @@ impl<I: Isa, const ROWS: usize> Tile<I, ROWS> {
                         .cast::<Floats<I>>()
                         .write_unaligned(self.sums[row][vector])
                 }
+            }
+        }
+    }
+
+    /// Multiplies each row by its entry in a column.
+    #[inline(always)]
+    pub unsafe fn scale_rows(&mut self, column: Grid<f32>) {
+        let simd = self.isa.simd();
+        for row in 0..ROWS {
+            // SAFETY: see `Tile`.
+            let scale = simd.splat_f32s(unsafe { column.at(row, 0).read() });
+            for vector in 0..self.vectors {
+                self.sums[row][vector] = simd.mul_f32s(self.sums[row][vector], scale);
             }
         }
     }
@@ -240,7 +259,7 @@ impl<I: Isa, const ROWS: usize> Tile<I, ROWS> {
 pub fn even_pieces(
     range: Range<usize>,
     most: usize,
-) -> impl ExactSizeIterator<Item = Range<usize>> + DoubleEndedIterator {
+) -> impl ExactSizeIterator<Item = Range<usize>> + DoubleEndedIterator + Clone {
     let count = range.len().div_ceil(most);
     let (size, longer) = (range.len() / count.max(1), range.len() % count.max(1));
     let edge = move |index: usize| range.start + index * size + index.min(longer);

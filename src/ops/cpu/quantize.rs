@@ -1,0 +1,145 @@
+//! Chooses the levels, scales and minimums of a panel. Each lane of a vector fits one output.
+
+use half::f16;
+use pulp::Simd;
+
+use super::isa::{Floats, Isa};
+use super::quantized::Layout;
+use crate::simd::Vectors;
+
+const MAX_BLOCK: usize = 32;
+/// Adding this rounds to an integer and leaves it in the low bits.
+const ROUNDER: f32 = 12_582_912.0;
+/// First guesses, as extra levels over a block's range. Clipping its extremes often pays.
+const SPARE_LEVELS: [f32; 7] = [-0.5, 0.0, 0.3, 0.6, 0.9, 1.3, 1.8];
+
+/// A block's weights, for a vector of outputs.
+struct Block<'a, I: Isa> {
+    simd: I::Simd,
+    layout: Layout,
+    weights: &'a [Floats<I>],
+}
+
+/// Fills `panel` from `weights`, which is ordered by input and then by output.
+#[inline(always)]
+pub fn quantize_panel<I: Isa>(isa: I, layout: Layout, weights: &[f32], panel: &mut [u8]) {
+    let (simd, width) = (isa.simd(), I::PANEL_WIDTH);
+    for (weights, stored) in
+        weights.chunks_exact(layout.block * width).zip(panel.chunks_exact_mut(layout.bytes() * width))
+    {
+        let (words, halves) = stored.split_at_mut(4 * layout.words() * width);
+        let (words, halves): (&mut [u32], &mut [f16]) =
+            (bytemuck::cast_slice_mut(words), bytemuck::cast_slice_mut(halves));
+        for column in (0..width).step_by(I::LANES) {
+            let mut vectors = [simd.splat_f32s(0.0); MAX_BLOCK];
+            for (input, vector) in vectors[..layout.block].iter_mut().enumerate() {
+                *vector = bytemuck::pod_read_unaligned(bytemuck::cast_slice(
+                    &weights[input * width + column..][..I::LANES],
+                ));
+            }
+            let block = Block::<I> { simd, layout, weights: &vectors[..layout.block] };
+            let (scale, minimum) = if layout.has_minimum { block.fit() } else { block.centred() };
+            // The levels are chosen for the scale and the minimum as they are stored.
+            let scale = store::<I>(scale, &mut halves[column..]);
+            let minimum = match layout.has_minimum {
+                true => store::<I>(minimum, &mut halves[width + column..]),
+                false => simd.mul_f32s(scale, simd.splat_f32s(-(layout.middle_level() as f32))),
+            };
+            let inverse = block.inverse(scale);
+            for (input, &weight) in block.weights.iter().enumerate() {
+                let level = [simd.add_f32s(block.level(weight, inverse, minimum), simd.splat_f32s(ROUNDER))];
+                let (word, shift) = layout.place(input);
+                for (word, bits) in
+                    words[word * width + column..].iter_mut().zip(bytemuck::cast_slice::<_, u32>(&level))
+                {
+                    *word |= (bits & layout.top_level()) << shift;
+                }
+            }
+        }
+    }
+}
+
+/// Writes `values` as f16, and returns them as they now are.
+#[inline(always)]
+fn store<I: Isa>(values: Floats<I>, halves: &mut [f16]) -> Floats<I> {
+    let mut values = [values];
+    for (value, half) in bytemuck::cast_slice_mut::<_, f32>(&mut values).iter_mut().zip(halves) {
+        *half = f16::from_f32_const(*value);
+        *value = half.to_f32_const();
+    }
+    values[0]
+}
+
+impl<I: Isa> Block<'_, I> {
+    #[inline(always)]
+    fn range(&self) -> (Floats<I>, Floats<I>) {
+        let (mut low, mut high) = (self.weights[0], self.weights[0]);
+        for &weight in self.weights {
+            (low, high) = (self.simd.min_f32s(low, weight), self.simd.max_f32s(high, weight));
+        }
+        (low, high)
+    }
+
+    #[inline(always)]
+    fn inverse(&self, scale: Floats<I>) -> Floats<I> {
+        self.simd.div_f32s(self.simd.splat_f32s(1.0), self.simd.max_f32s(scale, self.simd.splat_f32s(1e-20)))
+    }
+
+    #[inline(always)]
+    fn level(&self, weight: Floats<I>, inverse_scale: Floats<I>, minimum: Floats<I>) -> Floats<I> {
+        let simd = self.simd;
+        let exact = simd.mul_f32s(simd.sub_f32s(weight, minimum), inverse_scale);
+        let clipped = simd.min_f32s(
+            simd.max_f32s(exact, simd.splat_f32s(0.0)),
+            simd.splat_f32s(self.layout.top_level() as f32),
+        );
+        simd.sub_f32s(simd.add_f32s(clipped, simd.splat_f32s(ROUNDER)), simd.splat_f32s(ROUNDER))
+    }
+
+    /// The scale that just reaches the largest weight on either side of zero.
+    #[inline(always)]
+    fn centred(&self) -> (Floats<I>, Floats<I>) {
+        let (simd, (low, high)) = (self.simd, self.range());
+        let steps = simd.splat_f32s((self.layout.top_level() - self.layout.middle_level()) as f32);
+        (simd.div_f32s(simd.max_f32s(high, simd.neg_f32s(low)), steps), low)
+    }
+
+    /// For each first guess, fits a line through its levels by least squares, and keeps the best line.
+    #[inline(always)]
+    fn fit(&self) -> (Floats<I>, Floats<I>) {
+        let (simd, (low, high)) = (self.simd, self.range());
+        let (zero, share) = (simd.splat_f32s(0.0), simd.splat_f32s(1.0 / self.layout.block as f32));
+        let mut mean = zero;
+        for &weight in self.weights {
+            mean = simd.mad(weight, share, mean);
+        }
+        let (mut best_scale, mut best_minimum, mut most_explained) = (zero, mean, zero);
+        for spare in SPARE_LEVELS {
+            let step = simd
+                .div_f32s(simd.sub_f32s(high, low), simd.splat_f32s(self.layout.top_level() as f32 + spare));
+            let (inverse, start) = (self.inverse(step), simd.mad(step, simd.splat_f32s(spare / 2.0), low));
+            let (mut levels, mut squares, mut covariance) = (zero, zero, zero);
+            for &weight in self.weights {
+                let level = self.level(weight, inverse, start);
+                levels = simd.add_f32s(levels, level);
+                squares = simd.mad(level, level, squares);
+                covariance = simd.mad(level, simd.sub_f32s(weight, mean), covariance);
+            }
+            let mean_level = simd.mul_f32s(levels, share);
+            let scale = simd.mul_f32s(
+                covariance,
+                self.inverse(simd.sub_f32s(squares, simd.mul_f32s(levels, mean_level))),
+            );
+            let explained = simd.mul_f32s(scale, covariance);
+            let is_better = simd.greater_than_f32s(explained, most_explained);
+            most_explained = simd.select_f32s(is_better, explained, most_explained);
+            best_scale = simd.select_f32s(is_better, scale, best_scale);
+            best_minimum = simd.select_f32s(
+                is_better,
+                simd.sub_f32s(mean, simd.mul_f32s(scale, mean_level)),
+                best_minimum,
+            );
+        }
+        (best_scale, best_minimum)
+    }
+}
