@@ -98,23 +98,22 @@ macro_rules! vectorized {
     };
 }
 
-/// Evaluates an expression with `$simd` bound to the widest [`Vectors`] of this CPU.
-macro_rules! with_widest {
+/// Evaluates an expression with `$simd` bound to AVX2 where the CPU has it, and to the generic vectors
+/// elsewhere. It is for code outside the kernels, which no start-up check guards.
+macro_rules! with_vectors {
     (|$simd:ident| $code:expr) => {
-        match pulp::Arch::new() {
+        'chosen: {
             #[cfg(target_arch = "x86_64")]
-            pulp::Arch::V4($simd) => $crate::simd::vectorized!($simd, $code),
-            #[cfg(target_arch = "x86_64")]
-            pulp::Arch::V3($simd) => $crate::simd::vectorized!($simd, $code),
-            _ => {
-                let $simd = pulp::Scalar128b;
-                $crate::simd::vectorized!($simd, $code)
+            if let Some($simd) = pulp::x86::V3::try_new() {
+                break 'chosen $crate::simd::vectorized!($simd, $code);
             }
+            let $simd = pulp::Scalar128b;
+            $crate::simd::vectorized!($simd, $code)
         }
     };
 }
 
-pub(crate) use {vectorized, with_widest};
+pub(crate) use {vectorized, with_vectors};
 
 #[cfg(test)]
 mod tests {
@@ -122,9 +121,9 @@ mod tests {
 
     #[test]
     fn exp_is_accurate_and_exact_at_the_ends() {
-        let widest = |x: f32| with_widest!(|simd| simd.reduce_max_f32s(simd.exp(simd.splat_f32s(x))));
+        let host = |x: f32| with_vectors!(|simd| simd.reduce_max_f32s(simd.exp(simd.splat_f32s(x))));
         let generic = |x: f32| Scalar128b.exp(Scalar128b.splat_f32s(x)).0;
-        for exp in [&widest as &dyn Fn(f32) -> f32, &generic] {
+        for exp in [&host as &dyn Fn(f32) -> f32, &generic] {
             for x in (-7999..8800).map(|hundredths| hundredths as f32 / 100.0) {
                 assert!((f64::from(exp(x)) / f64::from(x).exp() - 1.0).abs() < 3e-7, "exp({x})");
             }

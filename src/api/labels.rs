@@ -15,13 +15,14 @@ pub struct Labels {
 impl Labels {
     fn label(&self, token: TokenId) -> String {
         let bytes = self.text.tokenizer.bytes(token);
+        // Replacement characters would make different tokens collide, as would SentencePiece's `<0x41>` and `A`.
+        let is_raw_byte = || {
+            bytes.len() == 1 && self.text.tokenizer.entry(token).is_some_and(|entry| entry.starts_with("<0x"))
+        };
         match std::str::from_utf8(bytes) {
-            Ok(text) if !self.as_ids && !text.is_empty() => text.to_owned(),
-            // Replacement characters would make different tokens collide.
-            Err(_) if !self.as_ids => {
-                bytes.iter().fold("bytes:".to_owned(), |label, byte| label + &format!("\\x{byte:02x}"))
-            }
-            _ => format!("token_id:{token}"),
+            _ if self.as_ids || bytes.is_empty() => format!("token_id:{token}"),
+            Ok(text) if !is_raw_byte() => text.to_owned(),
+            _ => bytes.iter().fold("bytes:".to_owned(), |label, byte| label + &format!("\\x{byte:02x}")),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Lowers the fields that the generating routes share to one checked engine request.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Service;
@@ -20,6 +21,7 @@ use crate::text::{StopStrings, TextRules, TokenId};
 
 const MAX_CHOICES: i64 = 128;
 const MAX_STOP_STRINGS: usize = 32;
+const MAX_PROMPT_ENTRIES: usize = 1 << 20;
 const MAX_SALT_CHARACTERS: usize = 1024;
 
 /// What a route has made of its own fields.
@@ -89,6 +91,8 @@ pub fn lower(service: &Service, body: &mut Body, route: Route) -> Result<(Reques
         "cannot be used with `prompt_embeds`"
     );
 
+    let max_tokens = aliased(("max_tokens", max_tokens), ("max_new_tokens", max_new_tokens))?;
+    let max_tokens = route.max_completion_tokens.map(|limit| ("max_completion_tokens", limit)).or(max_tokens);
     let length_penalty = number("length_penalty", length_penalty, 1.0, ..)?;
     let search = if use_beam_search == Some(true) {
         let conflict = is_streamed
@@ -98,7 +102,11 @@ pub fn lower(service: &Service, body: &mut Body, route: Route) -> Result<(Reques
         if let Some(param) = conflict {
             return Err(ApiError::invalid(param, "cannot be used with `use_beam_search`"));
         }
-        Search::Beam { width: choices, length_penalty }
+        Search::Beam {
+            width: choices,
+            length_penalty,
+            is_open_ended: route.is_open_ended && max_tokens.is_none(),
+        }
     } else {
         if length_penalty != 1.0 {
             body.ignore("length_penalty");
@@ -106,9 +114,8 @@ pub fn lower(service: &Service, body: &mut Body, route: Route) -> Result<(Reques
         Search::Sample { choices, seed: seed.filter(|&seed| seed != -1) }
     };
 
-    let max_tokens = aliased(("max_tokens", max_tokens), ("max_new_tokens", max_new_tokens))?;
     let lengths = Lengths {
-        max_tokens: route.max_completion_tokens.map(|limit| ("max_completion_tokens", limit)).or(max_tokens),
+        max_tokens,
         min_tokens: aliased(("min_tokens", min_tokens), ("min_new_tokens", min_new_tokens))?,
         truncate: truncate_prompt_tokens,
         search,
@@ -119,7 +126,8 @@ pub fn lower(service: &Service, body: &mut Body, route: Route) -> Result<(Reques
         skip_special_tokens: skip_special_tokens.unwrap_or(true),
 
         ignore_eos: ignore_eos.unwrap_or(false),
-        stop_tokens: service.token_ids("stop_token_ids", stop_token_ids.unwrap_or_default())?,
+        stop_tokens: service
+            .token_ids("stop_token_ids", BTreeSet::from_iter(stop_token_ids.unwrap_or_default()))?,
         stop_strings: stop_strings(OneOrMany::list(stop))?,
         include_stop: include_stop_str_in_output.unwrap_or(false),
         ..TextRules::new(Arc::clone(&service.tokenizer), [service.eos.as_slice(), &route.eos].concat())
@@ -156,12 +164,16 @@ pub fn lower(service: &Service, body: &mut Body, route: Route) -> Result<(Reques
         readers,
         labels: Labels { text: Arc::clone(&text), as_ids: return_tokens_as_token_ids.unwrap_or(false) },
     };
+    let alternatives = prompt_logprobs.max(route.logprobs.filter(|_| route.echo));
+    if route.echo || delivery.token_ids || alternatives.is_some() {
+        check_prompt_report(service, &delivery, alternatives)?;
+    }
     let request = Request {
         prompts,
         pipeline: Pipeline::new(SamplingParams { guide, ..params }, &text),
         text,
         search,
-        prompt_logprobs: prompt_logprobs.max(route.logprobs.filter(|_| route.echo)),
+        prompt_logprobs: alternatives,
         priority: priority.unwrap_or(0),
         cache_salt,
     };
@@ -176,6 +188,18 @@ impl Service {
             cap => Ok(within(param, count, 0..=cap.unwrap_or(self.vocab_size()) as i64)? as usize),
         }
     }
+}
+
+/// Each choice repeats what is reported of its prompt, so a small request could ask for a huge reply.
+fn check_prompt_report(service: &Service, delivery: &Delivery, alternatives: Option<usize>) -> Result<()> {
+    let tokens: usize = delivery.prompts.iter().map(PromptInput::rows).sum();
+    let entries = tokens.saturating_mul(delivery.choices).saturating_mul(1 + alternatives.unwrap_or(0));
+    require!(
+        entries <= MAX_PROMPT_ENTRIES || service.max_logprobs.is_none(),
+        if delivery.choices > 1 { "n" } else { "prompt" },
+        "the reply would list {entries} prompt tokens and alternatives, and the limit is {MAX_PROMPT_ENTRIES}; split the request"
+    );
+    Ok(())
 }
 
 fn refuse_foreign(body: &mut Body, choices: usize) -> Result<()> {

@@ -1,13 +1,16 @@
 //! Tokenizes prompts, and fits them and their outputs into the context.
 
+use std::sync::Mutex;
+
 use super::Service;
 use super::error::{ApiError, Result, require, within};
 use super::lower::Route;
 use crate::engine::{Prompt, PromptInput, Search, most_beam_tokens};
 use crate::text::TokenId;
 
-/// Millions of tokens. Tokenizing takes memory many times the text's size.
-const MAX_TEXT_BYTES: usize = 8 << 20;
+/// About a million tokens. Tokenizing takes memory many times the text's size.
+const MAX_TEXT_BYTES: usize = 4 << 20;
+const LONG_TEXT_BYTES: usize = 256 << 10;
 /// Beyond `min_tokens`, for a completion that sets no limit.
 const DEFAULT_TOKENS: usize = 16;
 
@@ -28,6 +31,8 @@ impl Service {
                 format!("has {} bytes of text, and the limit is {MAX_TEXT_BYTES}", text.len()),
             ));
         }
+        static LONG_TEXTS: Mutex<()> = Mutex::new(());
+        let _one_at_a_time = (text.len() > LONG_TEXT_BYTES).then(|| LONG_TEXTS.lock());
         // A tokenizer may have tokens that the model has no embedding for.
         self.token_ids(param, encode().map_err(|error| ApiError::invalid(param, error))?)
     }

@@ -16,7 +16,7 @@ use super::body::{Body, RawBody};
 use super::error::Result;
 use super::guidance::Readers;
 use super::labels::Labels;
-use super::service::{Ready, Service};
+use super::service::{Ready, Service, blocking};
 use crate::engine::{Event, Events, Finish, Output, PromptInput, Request};
 use crate::sampling::Scored;
 use crate::text::{Stop, TokenId};
@@ -106,10 +106,14 @@ impl<D: Dialect> Reply<D> {
         while let Some(event) = events.next().await {
             self.absorb(event)?;
         }
-        let indices: Vec<_> = self.choices.keys().copied().collect();
-        let mut body = self.take(&indices);
-        body["usage"] = self.total_usage();
-        Ok(Json(body).into_response())
+        // A large reply takes too long to write for a thread that serves other connections.
+        blocking(move || {
+            let indices: Vec<_> = self.choices.keys().copied().collect();
+            let mut body = self.take(&indices);
+            body["usage"] = self.total_usage();
+            Ok(Json(body).into_response())
+        })
+        .await
     }
 
     fn stream(self, events: Events) -> Response {

@@ -15,6 +15,7 @@ use crate::sampling::{Filters, Invocation, NucleusDecay, Penalty, SamplingParams
 use crate::text::TokenId;
 
 const MAX_BIAS: f64 = 100.0;
+const MAX_BAD_WORDS: usize = 4096;
 const MAX_PROCESSORS: usize = 16;
 
 /// The field, or else its default, as an f32 within `range`.
@@ -147,7 +148,11 @@ impl SamplingFields {
 
 fn bias(service: &Service, entries: BTreeMap<String, f64>) -> Result<Vec<(TokenId, f32)>> {
     let id = |key: &String| {
-        key.parse::<i64>().map_err(|_| ApiError::invalid("logit_bias", format!("{key:?} is not a token id")))
+        // Only one spelling of an id, so that none is biased twice.
+        key.parse::<i64>()
+            .ok()
+            .filter(|id| id.to_string() == *key)
+            .ok_or_else(|| ApiError::invalid("logit_bias", format!("{key:?} is not a token id")))
     };
     let tokens = service.token_ids("logit_bias", entries.keys().map(id).collect::<Result<Vec<_>>>()?)?;
     Ok(tokens
@@ -158,6 +163,12 @@ fn bias(service: &Service, entries: BTreeMap<String, f64>) -> Result<Vec<(TokenI
 
 /// Each word's tokens, as it is written and with or without a leading space.
 fn spellings(service: &Service, words: &[String]) -> Result<Vec<Vec<TokenId>>> {
+    require!(
+        words.len() <= MAX_BAD_WORDS,
+        "bad_words",
+        "takes at most {MAX_BAD_WORDS} words, not {}",
+        words.len()
+    );
     let mut spellings = Vec::new();
     for word in words {
         require!(!word.is_empty(), "bad_words", "no word may be empty");

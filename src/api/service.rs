@@ -94,13 +94,20 @@ impl Ready {
             model: Option<String>,
         }
         let service = Arc::clone(&self.0);
-        let work = tokio::task::spawn_blocking(move || {
+        blocking(move || {
             let mut body = body.parse()?;
             if let Some(model) = body.read::<ModelField>()?.model {
                 service.check_name(&model)?;
             }
             Ok((prepare(&service, &mut body)?, body.into_ignored()))
-        });
-        work.await.map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
+        })
+        .await
     }
+}
+
+/// Runs slow work off the threads that serve connections. A panic in it is that request's 500.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))?
 }

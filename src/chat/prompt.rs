@@ -161,12 +161,12 @@ impl ChatFormat {
 /// Returns the text that the message had.
 fn mark_for_continuing(message: &mut Message) -> String {
     let begun = message.content.parts().concat();
-    let last = match &mut message.content {
-        Content::Text(text) => Some(text),
-        Content::Parts(parts) => parts.last_mut(),
-    };
-    if let Some(text) = last {
-        text.push_str(CONTINUE_MARKER);
+    match &mut message.content {
+        Content::Text(text) => text.push_str(CONTINUE_MARKER),
+        Content::Parts(parts) => {
+            let last = parts.pop().unwrap_or_default();
+            parts.push(last + CONTINUE_MARKER);
+        }
     }
     begun
 }

@@ -99,12 +99,14 @@ impl BeamSearch {
     }
 
     /// Whether no live beam could still displace an ended one, however it went on up to `max_tokens`.
-    pub fn is_decided(&self, max_tokens: usize) -> bool {
+    /// Without those, it is judged as it stands.
+    pub fn is_decided(&self, max_tokens: Option<usize>) -> bool {
         let (Some(best), Some(worst_kept)) = (self.live.first(), self.ended.get(self.width - 1)) else {
             return false;
         };
         // Sums only fall, so the bound is today's sum at the most flattering length.
-        let hopes = [best.outputs.len() + 1, max_tokens].map(|len| self.score(best.logprob, len));
+        let lengths = max_tokens.map_or([best.outputs.len(); 2], |most| [best.outputs.len() + 1, most]);
+        let hopes = lengths.map(|len| self.score(best.logprob, len));
         hopes.iter().all(|&hope| hope <= self.score(worst_kept.logprob, worst_kept.outputs.len()))
     }
 

@@ -54,8 +54,9 @@ impl PromptInput {
 pub enum Search {
     /// Choice `i` of each prompt is seeded with `seed + i`.
     Sample { choices: usize, seed: Option<i64> },
-    /// Needs a greedy pipeline that takes logprobs.
-    Beam { width: usize, length_penalty: f32 },
+    /// Needs a greedy pipeline that takes logprobs. A search that `is_open_ended` has no real limit
+    /// on its length, and stops once no live beam scores better than the ended ones.
+    Beam { width: usize, length_penalty: f32, is_open_ended: bool },
 }
 
 impl Search {

@@ -59,7 +59,7 @@ impl Task {
     pub fn new(rank: Rank, assignment: Assignment, sequence: Sequence) -> Self {
         let mode = match assignment.search {
             Search::Sample { seed, .. } => Mode::Sample(dice(seed, 0)),
-            Search::Beam { width, length_penalty } => {
+            Search::Beam { width, length_penalty, .. } => {
                 Mode::Beams(Box::new((BeamSearch::new(width, length_penalty), sequence.clone())))
             }
         };
@@ -245,7 +245,10 @@ impl Task {
     fn advance_beams(&mut self) -> Result<(), SamplingError> {
         let Mode::Beams(beams) = &mut self.mode else { return Ok(()) };
         self.sequences = beams.0.advance();
-        if !self.sequences.is_empty() && !beams.0.is_decided(self.assignment.prompt.max_tokens) {
+        let is_open_ended = matches!(self.assignment.search, Search::Beam { is_open_ended: true, .. });
+        if !self.sequences.is_empty()
+            && !beams.0.is_decided((!is_open_ended).then_some(self.assignment.prompt.max_tokens))
+        {
             return Ok(());
         }
         self.sequences.clear();

@@ -12,6 +12,7 @@ use crate::json;
 pub const WEIGHTS: &str = "model.safetensors";
 pub const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
 
+#[derive(Clone)]
 pub struct Folder(PathBuf);
 
 impl Folder {

@@ -1,6 +1,8 @@
 //! Finds a model: in a local folder, in the hub's cache, or on the hub.
 
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
@@ -12,8 +14,16 @@ use super::folder::{Folder, WEIGHTS, WEIGHTS_INDEX};
 
 const CONFIG: &str = "config.json";
 const TOKENIZER: &str = "tokenizer.json";
-const OPTIONAL_FILES: [&str; 4] =
-    ["tokenizer_config.json", "special_tokens_map.json", "generation_config.json", "chat_template.jinja"];
+const OPTIONAL_FILES: [&str; 5] = [
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "generation_config.json",
+    "chat_template.jinja",
+    "additional_chat_templates/tool_use.jinja",
+];
+const TOP_UP_PATIENCE: Duration = Duration::from_secs(5);
+
+type Repository = HFRepositorySync<RepoTypeModel>;
 
 /// The folder that `model` names. A hub id is downloaded only if the cache lacks some of it.
 pub fn locate(model: &str) -> Result<Folder> {
@@ -33,6 +43,9 @@ pub fn locate(model: &str) -> Result<Folder> {
     let repository = client.model(owner, name);
     let cached = repository.download_file().filename(CONFIG).local_files_only(true).send();
     if let Some(folder) = cached.ok().map(folder_of).filter(is_complete) {
+        if !is_offline() {
+            top_up(repository, &folder);
+        }
         return Ok(folder);
     }
     ensure!(
@@ -76,26 +89,12 @@ fn is_complete(folder: &Folder) -> bool {
         && folder.weight_files().is_ok_and(|names| names.iter().all(|name| folder.has(name)))
 }
 
-fn download(repository: &HFRepositorySync<RepoTypeModel>) -> Result<Folder> {
-    let config = repository.download_file().filename(CONFIG).send()?;
-    // The folder is named after its commit, which keeps all files to one version.
-    let commit = config.parent().and_then(Path::file_name).map(|name| name.to_string_lossy().into_owned());
-    let folder = folder_of(config);
+fn download(repository: &Repository) -> Result<Folder> {
+    let folder = folder_of(repository.download_file().filename(CONFIG).send()?);
     // Refuse an unsupported model before its gigabytes are fetched.
     Config::read(&folder)?;
-
-    let fetch = |name: &str| {
-        let request = repository.download_file().filename(name).maybe_revision(commit.clone());
-        match request.progress(Progress::new(name)).send() {
-            Ok(_) => Ok(true),
-            Err(HFError::EntryNotFound { .. }) => Ok(false),
-            Err(error) => Err(error),
-        }
-    };
-    // A required file comes last, so that an interrupted download is never taken for a whole one.
-    for name in OPTIONAL_FILES {
-        fetch(name)?;
-    }
+    let fetch = |name: &str| fetch(repository, &folder, name);
+    OPTIONAL_FILES.into_iter().try_for_each(|name| fetch(name).map(drop))?;
     ensure!(fetch(TOKENIZER)?, "it has no {TOKENIZER}; choose a model that has one");
     if !fetch(WEIGHTS)? && !fetch(WEIGHTS_INDEX)? {
         bail!("it has no {WEIGHTS}; choose a model in the safetensors format");
@@ -104,6 +103,49 @@ fn download(repository: &HFRepositorySync<RepoTypeModel>) -> Result<Folder> {
         ensure!(fetch(&name)?, "its index names {name}, which it does not have");
     }
     Ok(folder)
+}
+
+/// Another program may have cached only some files. Without the hub, the model runs on those.
+fn top_up(repository: Repository, folder: &Folder) {
+    let mut unknown = OPTIONAL_FILES.to_vec();
+    unknown.retain(|name| !folder.has(name) && !absence_marker(folder, name).exists());
+    if unknown.is_empty() {
+        return;
+    }
+    let ((sender, outcome), folder, names) = (mpsc::channel(), folder.clone(), unknown.join(", "));
+    std::thread::spawn(move || {
+        sender.send(unknown.iter().all(|name| fetch(&repository, &folder, name).is_ok()))
+    });
+    if outcome.recv_timeout(TOP_UP_PATIENCE) != Ok(true) {
+        tracing::warn!("the hub did not say whether this model has {names}; going on with the cached files");
+    }
+}
+
+/// Whether the model has the file. The folder is named after its commit, which keeps all files to one version.
+fn fetch(repository: &Repository, folder: &Folder, name: &str) -> Result<bool, HFError> {
+    let commit = folder.path("").file_name().map(|commit| commit.to_string_lossy().into_owned());
+    match repository
+        .download_file()
+        .filename(name)
+        .maybe_revision(commit)
+        .progress(Progress::new(name))
+        .send()
+    {
+        Ok(_) => Ok(true),
+        Err(HFError::EntryNotFound { .. }) => {
+            // If this fails, the next start only asks again.
+            let marker = absence_marker(folder, name);
+            let _ = marker.parent().map(std::fs::create_dir_all).map(|_| std::fs::write(&marker, ""));
+            Ok(false)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// Where the hub's cache notes that a commit has no such file.
+fn absence_marker(folder: &Folder, name: &str) -> PathBuf {
+    let snapshot = folder.path("");
+    snapshot.join("../../.no_exist").join(snapshot.file_name().unwrap_or_default()).join(name)
 }
 
 /// A bar on a terminal, and a log line for each tenth of a large file elsewhere.

@@ -3,7 +3,7 @@
 use pulp::Simd;
 
 use super::BANNED;
-use crate::simd::{Vectors, with_widest};
+use crate::simd::{Vectors, with_vectors};
 use crate::text::TokenId;
 
 /// Searches skip a whole chunk when its highest value is too low.
@@ -69,7 +69,7 @@ pub fn highest(values: &[f32]) -> f32 {
         );
         simd.reduce_max_f32s(highest)
     }
-    with_widest!(|simd| run(simd, values))
+    with_vectors!(|simd| run(simd, values))
 }
 
 /// The values that reach `floor`, with their indices, in order. Bans never do.
@@ -77,7 +77,7 @@ pub fn at_least(values: &[f32], floor: f32) -> Vec<(TokenId, f32)> {
     let floor = floor.max(f32::MIN);
     let mut found = Vec::new();
     let mut hits = [(0, 0.0); CHUNK];
-    with_widest!(|simd| for_chunks(
+    with_vectors!(|simd| for_chunks(
         values,
         BANNED,
         #[inline(always)]
@@ -104,7 +104,7 @@ pub fn top_with_ties(values: &[f32], count: usize, floor: f32) -> Vec<(TokenId, 
         Some(_) => BANNED,
     };
     let mut peaks = Vec::with_capacity(values.len().div_ceil(CHUNK));
-    with_widest!(|simd| for_chunks(
+    with_vectors!(|simd| for_chunks(
         values,
         BANNED,
         #[inline(always)]
@@ -132,12 +132,12 @@ pub fn best(values: &[f32], count: usize) -> Vec<(TokenId, f32)> {
 }
 
 pub fn count_above(values: &[f32], bound: f32) -> usize {
-    with_widest!(|_simd| values.iter().map(|&value| u32::from(value > bound)).sum::<u32>() as usize)
+    with_vectors!(|_simd| values.iter().map(|&value| u32::from(value > bound)).sum::<u32>() as usize)
 }
 
 /// The sum of `exp(value - highest)`.
 pub fn sum_of_exponentials(values: &[f32], highest: f32) -> f32 {
-    with_widest!(|simd| sum_of(
+    with_vectors!(|simd| sum_of(
         simd,
         values,
         BANNED,
@@ -148,7 +148,7 @@ pub fn sum_of_exponentials(values: &[f32], highest: f32) -> f32 {
 
 /// The sum of the weights that reach `floor`.
 pub fn mass_at_least(weights: &[f32], floor: f32) -> f32 {
-    with_widest!(|simd| sum_of(
+    with_vectors!(|simd| sum_of(
         simd,
         weights,
         0.0,
@@ -175,16 +175,16 @@ pub fn exponentiate(values: &mut [f32], highest: f32) {
         let len = tail.len();
         tail.copy_from_slice(&bytemuck::cast_slice(&last)[..len]);
     }
-    with_widest!(|simd| run(simd, values, highest));
+    with_vectors!(|simd| run(simd, values, highest));
 }
 
 pub fn divide(values: &mut [f32], divisor: f32) {
-    with_widest!(|_simd| values.iter_mut().for_each(|value| *value /= divisor));
+    with_vectors!(|_simd| values.iter_mut().for_each(|value| *value /= divisor));
 }
 
 /// Bans the values whose bit is clear.
 pub fn mask(values: &mut [f32], allowed: &[u32]) {
-    with_widest!(|_simd| for (values, &bits) in values.chunks_mut(32).zip(allowed) {
+    with_vectors!(|_simd| for (values, &bits) in values.chunks_mut(32).zip(allowed) {
         for (index, value) in values.iter_mut().enumerate() {
             *value = if bits >> index & 1 == 0 { BANNED } else { *value };
         }

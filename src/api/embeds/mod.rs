@@ -13,8 +13,8 @@ use self::pickle::{Element, View};
 use super::error::{ApiError, Result};
 use crate::engine::PromptInput;
 
-/// For a whole request. Strides let a small file describe a huge tensor.
-const MAX_VALUES: usize = 1 << 26;
+/// For a whole request. More than a body has room for, but strides let a small file describe a huge tensor.
+const MAX_VALUES: usize = 1 << 24;
 
 pub fn decode_all(items: &[String], hidden_size: usize) -> Result<Vec<PromptInput>> {
     let mut room = MAX_VALUES;
