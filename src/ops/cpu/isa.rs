@@ -141,7 +141,8 @@ mod x86 {
 
     impl Isa for Avx2 {
         type Simd = V3;
-        const TILE_ROWS: usize = 6;
+        // Six rows would fill the registers exactly, and the compiler then spills some.
+        const TILE_ROWS: usize = 5;
         const PANEL_VECTORS: usize = 2;
 
         #[inline(always)]

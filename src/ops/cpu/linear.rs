@@ -18,7 +18,7 @@ const BLOCK_ROWS: usize = 96;
 /// Activations that are kept in a core's cache during that pass.
 const BLOCK_BYTES: usize = 256 << 10;
 /// How far ahead a lone tile fetches.
-const LOOKAHEAD_BYTES: usize = 2048;
+const LOOKAHEAD_BYTES: usize = 1024;
 const MAX_PANEL_WIDTH: usize = 64;
 
 /// Fills all of `out` with `x` times the transposed weights.
@@ -180,19 +180,20 @@ impl<I: Isa> Product<'_, I> {
                 )
             };
         }
-        let panel = Grid::new(weights, I::PANEL_WIDTH);
+        // Made inside each tile, where its stride is then a constant.
+        let panel = || Grid::new(weights, I::PANEL_WIDTH);
         match self.weights.format {
             Format::Floats(Precision::Bf16) if I::DOTS_PAIRS => {
-                accumulate!(|tile| tile.dot_pairs(x.cast(), panel.cast(), depth, ahead))
+                accumulate!(|tile| tile.dot_pairs(x.cast(), panel().cast(), depth, ahead))
             }
             Format::Floats(Precision::Bf16) => {
-                accumulate!(|tile| tile.multiply_pairs(x, panel.cast(), depth, ahead))
+                accumulate!(|tile| tile.multiply_pairs(x, panel().cast(), depth, ahead))
             }
             Format::Floats(Precision::F16) => {
-                accumulate!(|tile| tile.multiply(x, panel.cast::<f16>(), 2 * depth, ahead))
+                accumulate!(|tile| tile.multiply(x, panel().cast::<f16>(), 2 * depth, ahead))
             }
             Format::Floats(Precision::F32) => {
-                accumulate!(|tile| tile.multiply(x, panel.cast::<f32>(), 2 * depth, ahead))
+                accumulate!(|tile| tile.multiply(x, panel().cast::<f32>(), 2 * depth, ahead))
             }
             Format::Integers(Quantization::Q8) => accumulate_integers!(Layout::Q8),
             Format::Integers(Quantization::Q4) => accumulate_integers!(Layout::Q4),

@@ -137,17 +137,18 @@ pub unsafe fn multiply<I: Isa, const ROWS: usize>(
 ) {
     let (simd, vectors, pairs_per_word) = (isa.simd(), I::PANEL_VECTORS, 16 / layout.bits);
     let mask = simd.splat_u32s(layout.top_level() * 0x0001_0001);
+    let x = x.rows::<ROWS>();
     for block in 0..blocks {
-        let x = x.from(0, block * layout.activation_words());
+        let first = block * layout.activation_words();
         let words = Grid::new(
             weights.wrapping_add(block * layout.bytes() * I::PANEL_WIDTH).cast::<u32>(),
             I::PANEL_WIDTH,
         );
         let halves = Grid::new(words.at(layout.words(), 0).cast::<f16>(), I::PANEL_WIDTH);
-        ahead.after_reading((layout.bytes() - 4 * layout.words()) * I::PANEL_WIDTH);
+        ahead.after_reading(layout.bytes() * I::PANEL_WIDTH);
         // SAFETY: every read lies within this block of the activations or of the panel.
         unsafe {
-            let total = |row| x.at(row, layout.block / 2).read();
+            let total = |row: usize| x[row].add(first + layout.block / 2).read();
             let mut dots = [[simd.splat_u32s(0); MAX_TILE_VECTORS]; ROWS];
             if !layout.has_minimum {
                 for row in 0..ROWS {
@@ -155,7 +156,6 @@ pub unsafe fn multiply<I: Isa, const ROWS: usize>(
                 }
             }
             for word in 0..layout.words() {
-                ahead.after_reading(4 * I::PANEL_WIDTH);
                 for pair in 0..pairs_per_word {
                     let mut levels = [mask; MAX_TILE_VECTORS];
                     for vector in 0..vectors {
@@ -165,8 +165,9 @@ pub unsafe fn multiply<I: Isa, const ROWS: usize>(
                         levels[vector] = simd.and_u32s(shifted, mask);
                     }
                     for row in 0..ROWS {
-                        let inputs =
-                            simd.splat_u32s(x.at(row, word * pairs_per_word + pair).cast::<u32>().read());
+                        let inputs = simd.splat_u32s(
+                            x[row].add(first + word * pairs_per_word + pair).cast::<u32>().read(),
+                        );
                         for vector in 0..vectors {
                             dots[row][vector] = isa.dot_integers(dots[row][vector], levels[vector], inputs);
                         }

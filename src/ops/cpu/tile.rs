@@ -3,6 +3,7 @@
 //! Each output element has one accumulator, which takes its terms in order of depth. So its value
 //! does not depend on the tile's height, on the thread, or on where the depth is cut.
 
+use std::hint::black_box;
 use std::ops::Range;
 
 use half::f16;
@@ -57,6 +58,13 @@ impl<T> Grid<T> {
         Self { corner: self.at(row, column), stride: self.stride }
     }
 
+    /// The starts of the first rows. They are opaque, or the compiler would derive each from the one
+    /// before at every step of a loop.
+    #[inline(always)]
+    pub fn rows<const ROWS: usize>(&self) -> [*mut T; ROWS] {
+        black_box(std::array::from_fn(|row| self.at(row, 0)))
+    }
+
     /// The same corner and the same stride, counted in another type.
     #[inline(always)]
     pub fn cast<U>(&self) -> Grid<U> {
@@ -81,15 +89,42 @@ impl Prefetch {
 
     #[inline(always)]
     pub fn after_reading(&mut self, bytes: usize) {
-        for _ in 0..bytes.div_ceil(CACHE_LINE) {
-            #[cfg(target_arch = "x86_64")]
-            // SAFETY: SSE is part of x86-64, and a prefetch may name any address.
-            unsafe {
-                std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(self.next.cast());
+        let lines = bytes.div_ceil(CACHE_LINE);
+        self.fetch(0);
+        if self.step * lines > CACHE_LINE {
+            for line in 1..lines {
+                self.fetch(line * self.step);
             }
-            self.next = self.next.wrapping_add(self.step * bytes.min(CACHE_LINE) / CACHE_LINE);
+        }
+        self.next = self.next.wrapping_add(self.step * bytes / CACHE_LINE);
+    }
+
+    #[inline(always)]
+    fn fetch(&self, _offset: usize) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: SSE is part of x86-64, and a prefetch may name any address.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T0>(self.next.wrapping_add(_offset).cast());
         }
     }
+}
+
+/// Runs `$body` for each `$step` below `$depth`, a few to a turn of the loop, and calls `$ahead` for
+/// the `$bytes` that each reads. A core's sibling thread takes half of its instruction slots, so
+/// even the loop's own few instructions cost time.
+macro_rules! for_steps {
+    ($step:ident in $depth:expr, $ahead:ident by $bytes:expr, $body:block) => {
+        const UNROLL: usize = 4;
+        for turn in 0..$depth / UNROLL {
+            $ahead.after_reading(UNROLL * $bytes);
+            { let $step = UNROLL * turn; $body }
+            { let $step = UNROLL * turn + 1; $body }
+            { let $step = UNROLL * turn + 2; $body }
+            { let $step = UNROLL * turn + 3; $body }
+        }
+        for $step in $depth / UNROLL * UNROLL..$depth $body
+    };
 }
 
 /// A number format that the right side of a product is widened from.
@@ -181,17 +216,16 @@ impl<I: Isa, const ROWS: usize> Tile<I, ROWS> {
         depth: usize,
         mut ahead: Prefetch,
     ) {
-        let mut factors = self.sums[0];
-        for step in 0..depth {
-            ahead.after_reading(self.vectors * I::LANES * size_of::<E>());
+        let (left, mut factors) = (left.rows::<ROWS>(), self.sums[0]);
+        for_steps!(step in depth, ahead by self.vectors * I::LANES * size_of::<E>(), {
             // SAFETY: see `Tile`.
             unsafe {
                 for vector in 0..self.vectors {
                     factors[vector] = E::load(self.isa, right.at(step, vector * I::LANES));
                 }
-                self.add_outer_product(left.from(0, step), factors);
+                self.add_outer_product(left, step, factors);
             }
-        }
+        });
     }
 
     /// As `multiply`, where each element of `right` holds two consecutive depths in bf16.
@@ -203,9 +237,9 @@ impl<I: Isa, const ROWS: usize> Tile<I, ROWS> {
         pairs: usize,
         mut ahead: Prefetch,
     ) {
-        let mut factors = self.sums[0];
-        for step in 0..pairs {
-            ahead.after_reading(self.vectors * size_of::<Pairs<I>>());
+        let (left, mut factors) = (left.rows::<ROWS>(), self.sums[0]);
+
+        for_steps!(step in pairs, ahead by self.vectors * size_of::<Pairs<I>>(), {
             for half in 0..2 {
                 // SAFETY: see `Tile`.
                 unsafe {
@@ -213,41 +247,43 @@ impl<I: Isa, const ROWS: usize> Tile<I, ROWS> {
                         let both = right.at(step, vector * I::LANES).cast::<Pairs<I>>().read_unaligned();
                         factors[vector] = self.isa.split_pairs(both)[half];
                     }
-                    self.add_outer_product(left.from(0, 2 * step + half), factors);
+                    self.add_outer_product(left, 2 * step + half, factors);
                 }
             }
-        }
+        });
     }
 
     /// As `multiply_pairs`, where `left` holds bf16 pairs too.
     #[inline(always)]
     pub unsafe fn dot_pairs(&mut self, left: Grid<u32>, right: Grid<u32>, pairs: usize, mut ahead: Prefetch) {
-        let simd = self.isa.simd();
+        let (simd, left) = (self.isa.simd(), left.rows::<ROWS>());
         let mut factors = [simd.splat_u32s(0); MAX_TILE_VECTORS];
-        for step in 0..pairs {
-            ahead.after_reading(self.vectors * size_of::<Pairs<I>>());
+        for_steps!(step in pairs, ahead by self.vectors * size_of::<Pairs<I>>(), {
             for vector in 0..self.vectors {
                 // SAFETY: see `Tile`.
-                factors[vector] =
-                    unsafe { right.at(step, vector * I::LANES).cast::<Pairs<I>>().read_unaligned() };
+                factors[vector] = unsafe { right.at(step, vector * I::LANES).cast::<Pairs<I>>().read_unaligned() };
             }
             for row in 0..ROWS {
                 // SAFETY: see `Tile`.
-                let pair = simd.splat_u32s(unsafe { left.at(row, step).read() });
+                let pair = simd.splat_u32s(unsafe { left[row].add(step).read() });
                 for vector in 0..self.vectors {
-                    self.sums[row][vector] =
-                        self.isa.dot_pairs(self.sums[row][vector], factors[vector], pair);
+                    self.sums[row][vector] = self.isa.dot_pairs(self.sums[row][vector], factors[vector], pair);
                 }
             }
-        }
+        });
     }
 
     #[inline(always)]
-    unsafe fn add_outer_product(&mut self, column: Grid<f32>, factors: [Floats<I>; MAX_TILE_VECTORS]) {
+    unsafe fn add_outer_product(
+        &mut self,
+        left: [*mut f32; ROWS],
+        depth: usize,
+        factors: [Floats<I>; MAX_TILE_VECTORS],
+    ) {
         let simd = self.isa.simd();
         for row in 0..ROWS {
             // SAFETY: see `Tile`.
-            let value = simd.splat_f32s(unsafe { column.at(row, 0).read() });
+            let value = simd.splat_f32s(unsafe { left[row].add(depth).read() });
             for vector in 0..self.vectors {
                 self.sums[row][vector] = simd.mad(value, factors[vector], self.sums[row][vector]);
             }
