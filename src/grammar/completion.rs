@@ -20,6 +20,8 @@ const TEXT_CHOICES: usize = 32;
 /// A walk has come back to a place if this many of its last bytes are the same.
 const PLACE_LEN: usize = 6;
 const MAX_WALK_STEPS: usize = 4096;
+/// Shortening takes several walks, so a text that is too long is followed for only this share of its steps.
+const OVERRUN_SHARE: usize = 8;
 /// In llguidance's fuel; about 70 ms.
 const MAX_LEXER_COST: u64 = 1_000_000;
 
@@ -40,7 +42,7 @@ impl<'a> Search<'a> {
 
     /// A completion: the first that `fits`, or else the shortest found in `steps` further steps.
     pub fn run(mut self, mut parser: Parser, steps: usize, fits: impl Fn(&[u8]) -> bool) -> Option<Vec<u8>> {
-        let mut best = self.walk(parser.clone(), Vec::new(), usize::MAX)?;
+        let mut best = self.first_walk(parser.clone(), steps / OVERRUN_SHARE, &fits)?;
         self.steps_left = steps;
         let mut short_enough = fits(&best);
         let mut kept = 0;
@@ -48,7 +50,8 @@ impl<'a> Search<'a> {
             for exit in self.alternatives(&mut parser, best[kept]) {
                 let mut branch = parser.clone();
                 write(&mut branch, &[exit])?;
-                if let Some(shorter) = self.walk(branch, [&best[..kept], &[exit]].concat(), best.len() - 1) {
+                let start = [&best[..kept], &[exit]].concat();
+                if let Some(shorter) = self.walk(branch, start, |text| text.len() < best.len()) {
                     short_enough = fits(&shorter);
                     best = shorter;
                 }
@@ -57,6 +60,24 @@ impl<'a> Search<'a> {
             kept += 1;
         }
         Some(best)
+    }
+
+    /// A walk that gives up `overrun` steps after its text has ceased to fit.
+    fn first_walk(
+        &mut self,
+        parser: Parser,
+        mut overrun: usize,
+        fits: impl Fn(&[u8]) -> bool,
+    ) -> Option<Vec<u8>> {
+        let (mut too_long, mut next_check) = (false, 0);
+        self.walk(parser, Vec::new(), |text| {
+            // Tokenizing at each step would take quadratic time.
+            if !too_long && text.len() > next_check {
+                (too_long, next_check) = (!fits(text), text.len() * 5 / 4 + 8);
+            }
+            overrun = overrun.saturating_sub(usize::from(too_long));
+            !too_long || overrun > 0
+        })
     }
 
     /// Counts a step, unless the search has done enough.
@@ -68,10 +89,15 @@ impl<'a> Search<'a> {
         (cost - *self.lexer_cost.get_or_insert(cost) <= MAX_LEXER_COST).then_some(())
     }
 
-    /// Extends `text`, which `parser` has read, to a match of at most `max_len` bytes.
-    fn walk(&mut self, mut parser: Parser, mut text: Vec<u8>, max_len: usize) -> Option<Vec<u8>> {
+    /// Extends `text`, which `parser` has read, to a match, as long as it is `worthwhile`.
+    fn walk(
+        &mut self,
+        mut parser: Parser,
+        mut text: Vec<u8>,
+        mut worthwhile: impl FnMut(&[u8]) -> bool,
+    ) -> Option<Vec<u8>> {
         let mut taken: HashMap<Vec<u8>, Vec<Vec<u8>>> = HashMap::new();
-        while text.len() <= max_len {
+        while worthwhile(&text) {
             self.step(&mut parser)?;
             let mut next = parser.force_bytes().to_vec();
             if next.is_empty() {

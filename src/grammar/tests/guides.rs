@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{PERSON, format, grammar, person, regex, schema};
 use crate::grammar::testing::{Markers, Model};
-use crate::grammar::{GrammarError, Guide, Reasoning};
+use crate::grammar::{Effort, GrammarError, Guide, Reasoning};
 use crate::testing::{seeded, tokenizer_json};
 use crate::text::REASONING_MARKERS;
 
@@ -138,6 +138,15 @@ fn a_budget_changes_nothing_until_it_is_needed() {
     let tokens = model.follow(&model.guide(&person()), PERSON, 100).tokens;
     model.options.budget = Some(tokens.len() + 4);
     assert_eq!(model.follow(&model.guide(&person()), PERSON, 100).tokens, tokens);
+}
+
+#[test]
+fn the_search_gives_up_on_a_text_that_is_far_too_long() {
+    let model = Model::new();
+    let grammar = schema(json!({"type": "string", "minLength": 1500})).grammar(&model.compiler).unwrap();
+    let matcher = model.compiler.matcher(&grammar, &model.options).unwrap();
+    assert_eq!(matcher.completion(Effort { tokens: 7, steps: 500 }), None);
+    assert!(matcher.completion(Effort { tokens: 1502, steps: 500 }).is_some());
 }
 
 proptest! {
