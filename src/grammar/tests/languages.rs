@@ -72,6 +72,51 @@ fn additional_properties_are_disabled_only_where_the_schema_is_silent() {
 }
 
 #[test]
+fn an_object_that_several_subschemas_describe_is_closed_over_all_their_keys() {
+    let closed = |schema| {
+        let options = JsonOptions { disable_additional_properties: true, ..JsonOptions::default() };
+        Constraint::JsonSchema { schema, options }
+    };
+    let with = |key: &str| json!({"type": "object", "properties": {key: {"const": 1}}, "required": [key]});
+    let (both, others) = (r#"{"a":1,"b":1}"#, [r#"{"a":1}"#, r#"{"a":1,"b":2}"#, r#"{"a":1,"b":1,"c":1}"#]);
+    check(&closed(json!({"allOf": [with("a"), with("b")]})), &[both], &others);
+    check(&closed(json!({"properties": {"a": {}}, "anyOf": [with("b")]})), &[both], &others);
+    check(&closed(json!({"anyOf": [with("a"), with("b")]})), &[r#"{"a":1}"#], &[both]);
+    let base = json!({"$ref": "#/$defs/a"});
+    let pair = json!({"prefixItems": [{"allOf": [base, with("b")]}, base], "$defs": {"a": with("a")}});
+    check(&closed(pair), &[&format!(r#"[{both},{{"a":1}}]"#)], &[&format!("[{both},{both}]")]);
+}
+
+#[test]
+fn large_bounds_are_narrowed_and_never_widened() {
+    let integer = |keyword: &str, bound: i64| schema(json!({"type": "integer", keyword: bound}));
+    check(&integer("minimum", 9_007_199_254_740_993), &["9007199254741000"], &["9007199254740992"]);
+    check(&integer("maximum", 9_007_199_254_740_995), &["9007199254740990"], &["9007199254740996"]);
+    check(&integer("exclusiveMaximum", -(1 << 54)), &["-18014398509482000"], &["-18014398509481984"]);
+    let long = schema(json!({"type": "integer", "minimum": i64::MIN, "maximum": i64::MAX}));
+    check(&long, &["0", "-9000000000000000000", "1234567890123456789"], &["9223372036854775808"]);
+    check(&schema(json!({"type": "number", "minimum": 0, "maximum": f64::MAX})), &["0", "1234.5"], &["-1"]);
+    check(&schema(json!({"type": "number", "minimum": f64::MIN})), &["-1234.5", "1"], &[]);
+    check(&schema(json!({"const": 9_007_199_254_740_991_u64})), &["9007199254740991"], &["9007199254740992"]);
+}
+
+#[test]
+fn a_short_range_leaves_out_its_exclusive_bound() {
+    check(&schema(json!({"exclusiveMinimum": 0, "maximum": 0.5})), &["0.001", "0.5"], &["0", "0.0"]);
+    check(&schema(json!({"exclusiveMaximum": 0, "minimum": -0.5})), &["-0.25"], &["-0", "0"]);
+    check(&schema(json!({"minimum": 1, "exclusiveMinimum": true, "maximum": 1.5})), &["1.1"], &["1"]);
+}
+
+#[test]
+fn a_reference_may_be_percent_encoded() {
+    let source = json!({
+        "$schema": "http://json-schema.org/draft-04/schema#",
+        "$ref": "#/components/a%20b", "components": {"a b": {"const": 5}},
+    });
+    check(&schema(source), &["5"], &["6"]);
+}
+
+#[test]
 fn const_holds_in_a_draft_that_does_not_have_it() {
     check(&schema(json!({"$schema": "http://json-schema.org/draft-04/schema#", "const": 1})), &["1"], &["2"]);
 }

@@ -133,6 +133,19 @@ fn an_unsupported_keyword_is_refused_if_strict_and_else_dropped_alone() {
 }
 
 #[test]
+fn the_limits_of_machine_numbers_are_served() {
+    let properties = json!({
+        "long": {"type": "integer", "minimum": i64::MIN, "maximum": i64::MAX},
+        "double": {"type": "number", "minimum": 0, "maximum": f64::MAX},
+    });
+    for format in ONE_OF_EACH_SYNTAX {
+        let mut setup = setup(format, json!({"properties": properties}));
+        setup.tools[0].strict = true;
+        assert!(setup.compile().is_ok(), "{format}");
+    }
+}
+
+#[test]
 fn a_tool_that_cannot_be_written_is_refused() {
     for format in ONE_OF_EACH_SYNTAX {
         assert!(matches!(

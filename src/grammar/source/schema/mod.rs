@@ -1,10 +1,16 @@
 //! Makes sure that each keyword of a JSON Schema is enforced, or else is named.
 
-use std::collections::{BTreeSet, HashSet};
+mod closing;
+mod numbers;
+mod walk;
+
+use std::collections::BTreeSet;
 
 use serde_json::{Map, Value, json};
 
-use super::{JsonOptions, check_parts};
+use self::numbers::BOUNDS;
+use self::walk::{Subschema, subschemas};
+use super::JsonOptions;
 use crate::grammar::{GrammarError, Result};
 
 /// llguidance skips some of these silently, depending on the schema's draft.
@@ -40,9 +46,6 @@ const SOMETIMES_ENFORCED: &[&str] = &[
     "maxProperties",
     "multipleOf",
 ];
-const HOLD_SCHEMAS: &[&str] =
-    &["items", "additionalItems", "prefixItems", "additionalProperties", "allOf", "anyOf", "oneOf"];
-const HOLD_NAMED_SCHEMAS: &[&str] = &["properties", "patternProperties"];
 const MAX_DEPTH: usize = 100;
 /// The most trial compilations spent on finding the keywords at fault.
 const MAX_TRIALS: usize = 64;
@@ -85,21 +88,22 @@ impl Schema {
         let old_draft =
             source["$schema"].as_str().is_some_and(|uri| uri.contains("draft-0") || uri.contains("2019"));
         let mut doubtful = Vec::new();
-        for pointer in subschemas(source)? {
-            let Some(Value::Object(keywords)) = schema.value.pointer_mut(&pointer) else { continue };
-            normalize(keywords, options);
-            let old_tuples = old_draft || keywords.contains_key("additionalItems");
-            for keyword in NEVER_ENFORCED.iter().chain(old_tuples.then_some(&"prefixItems")) {
-                if keywords.shift_remove(*keyword).is_some() {
-                    unsupported.handle(
-                        keyword,
-                        &format!("it is not supported (at #{pointer})"),
-                        &mut schema.dropped,
-                    )?;
-                }
+        let subschemas = subschemas(source)?;
+        for Subschema { pointer, targets } in &subschemas {
+            let Some(Value::Object(keywords)) = schema.value.pointer_mut(pointer) else { continue };
+            numbers::narrow_bounds(keywords);
+            numbers::narrow_short_range(keywords);
+            for (keyword, reason) in faults(keywords, old_draft, targets) {
+                keywords.shift_remove(keyword);
+                unsupported.handle(keyword, &format!("{reason} (at #{pointer})"), &mut schema.dropped)?;
             }
-            let present = SOMETIMES_ENFORCED.iter().filter(|&&keyword| keywords.contains_key(keyword));
+            normalize(keywords);
+            let present =
+                SOMETIMES_ENFORCED.iter().chain(&BOUNDS).filter(|&&keyword| keywords.contains_key(keyword));
             doubtful.extend(present.map(|&keyword| (pointer.clone(), keyword)));
+        }
+        if options.disable_additional_properties {
+            closing::close_objects(&mut schema.value, &subschemas)?;
         }
         if compiles(&schema.value).is_err() {
             // A `oneOf` can be judged only once the references in it are back.
@@ -155,24 +159,42 @@ impl Schema {
     }
 }
 
-fn normalize(keywords: &mut Map<String, Value>, options: &JsonOptions) {
-    keywords.shift_remove("x-guidance");
-    if keywords.get("uniqueItems") == Some(&Value::Bool(false)) {
-        keywords.shift_remove("uniqueItems");
+/// The keywords that llguidance would skip or get wrong, each with the reason.
+fn faults(
+    keywords: &Map<String, Value>,
+    old_draft: bool,
+    targets: &[String],
+) -> Vec<(&'static str, &'static str)> {
+    let old_tuples = old_draft || keywords.contains_key("additionalItems");
+    let mut faults: Vec<_> = (NEVER_ENFORCED.iter().chain(old_tuples.then_some(&"prefixItems")))
+        .filter(|&&keyword| {
+            keywords.get(keyword).is_some_and(|value| keyword != "uniqueItems" || *value != false)
+        })
+        .map(|&keyword| (keyword, "it is not supported"))
+        .collect();
+    faults.extend(numbers::too_large(keywords).into_iter().map(|keyword| (keyword, "a number is too large")));
+    if keywords.contains_key("$ref") && targets.is_empty() {
+        faults.push(("$ref", "it leads to nothing in this schema"));
     }
+    if let Some(least) = keywords.get("minProperties").and_then(Value::as_u64) {
+        let required = keywords.get("required").into_iter().flat_map(children);
+        let required: BTreeSet<_> = required.filter_map(|(_, key)| key.as_str()).collect();
+        if least > required.len().max(1) as u64 {
+            faults.push(("minProperties", "a key that is not required could be written twice"));
+        }
+    }
+    faults
+}
+
+fn normalize(keywords: &mut Map<String, Value>) {
+    keywords.shift_remove("x-guidance");
+    keywords.shift_remove("uniqueItems");
     // Draft 4 has no `const`, and llguidance skips it there if it stands alone.
     if let Some(constant) = keywords.get("const").cloned()
         && keywords.get("enum").is_none_or(|values| children(values).any(|(_, value)| *value == constant))
     {
         keywords.shift_remove("const");
         keywords.insert("enum".to_owned(), json!([constant]));
-    }
-    let is_object = keywords.contains_key("properties")
-        || keywords
-            .get("type")
-            .is_some_and(|kind| kind == "object" || children(kind).any(|(_, kind)| kind == "object"));
-    if options.disable_additional_properties && is_object {
-        keywords.entry("additionalProperties").or_insert(Value::Bool(false));
     }
 }
 
@@ -190,60 +212,6 @@ fn without(schema: &Value, sites: &BTreeSet<&Site>) -> Value {
         }
     }
     schema
-}
-
-/// Pointers to the subschemas that can apply to an instance. Unused definitions are left out.
-fn subschemas(root: &Value) -> Result<Vec<String>> {
-    let mut found = vec![(String::new(), root)];
-    let mut seen = HashSet::from([String::new()]);
-    let mut all_definitions = false;
-    let (mut visited, mut keys) = (0, 0);
-    while let Some((pointer, schema)) = found.get(visited).cloned() {
-        visited += 1;
-        keys += children(&schema["required"]).count()
-            + count_keys(&schema["const"])
-            + count_keys(&schema["enum"]);
-        check_parts(visited, "subschemas").and(check_parts(keys, "required keys"))?;
-        let mut inner = Vec::new();
-        for (keyword, value) in schema.as_object().into_iter().flatten() {
-            let holds_schemas = HOLD_SCHEMAS.contains(&keyword.as_str());
-            if HOLD_NAMED_SCHEMAS.contains(&keyword.as_str()) || holds_schemas && value.is_array() {
-                inner.extend(members(&format!("{pointer}/{keyword}"), value));
-            } else if holds_schemas {
-                inner.push((format!("{pointer}/{keyword}"), value));
-            }
-        }
-        if let Some(reference) = schema["$ref"].as_str() {
-            let local = reference
-                .strip_prefix('#')
-                .and_then(|pointer| Some((pointer.to_owned(), root.pointer(pointer)?)));
-            // Any other kind of reference may lead to any definition.
-            if local.is_none() && !std::mem::replace(&mut all_definitions, true) {
-                inner.extend(
-                    ["$defs", "definitions"]
-                        .into_iter()
-                        .flat_map(|name| members(&format!("/{name}"), &root[name])),
-                );
-            }
-            inner.extend(local);
-        }
-        found.extend(inner.into_iter().filter(|(pointer, _)| seen.insert(pointer.clone())));
-    }
-    Ok(found.into_iter().map(|(pointer, _)| pointer).collect())
-}
-
-fn count_keys(value: &Value) -> usize {
-    children(value).map(|(key, child)| usize::from(key.is_some()) + count_keys(child)).sum()
-}
-
-fn members<'a>(pointer: &str, container: &'a Value) -> Vec<(String, &'a Value)> {
-    let step = |index: usize, key: Option<&str>| {
-        key.map_or(index.to_string(), |key| key.replace('~', "~0").replace('/', "~1"))
-    };
-    children(container)
-        .enumerate()
-        .map(|(index, (key, child))| (format!("{pointer}/{}", step(index, key)), child))
-        .collect()
 }
 
 /// The items of an array, or the members of an object with their keys.
