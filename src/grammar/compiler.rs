@@ -3,10 +3,10 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use llguidance::ParserFactory;
 use llguidance::api::{GrammarInit, ParserLimits, TopLevelGrammar};
 use llguidance::earley::Parser;
-use llguidance::toktrie::TokEnv;
+use llguidance::toktrie::{InferenceCapabilities, TokEnv};
+use llguidance::{Logger, ParserFactory};
 use serde_json::Value;
 
 use super::automaton::{Automaton, Tables};
@@ -26,6 +26,8 @@ const CACHED_SCHEMAS: usize = 256;
 /// llguidance recurses once for each rule or subschema in a chain, and their numbers are limited to
 /// fit this. Only the pages that are used take memory.
 const STACK_BYTES: usize = 512 << 20;
+/// The parser's work on one mask, for each token in the vocabulary, where it reads single characters.
+const FINE_ITEMS_PER_TOKEN: usize = 64;
 
 /// Its methods may block for seconds.
 pub struct Compiler {
@@ -122,15 +124,22 @@ impl Compiler {
 }
 
 fn compile(factory: &ParserFactory, source: &Source) -> Result<Parser> {
-    let (Source::Lark(text) | Source::JsonSchema(text)) = source;
+    let (Source::Lark(text) | Source::FineLark(text) | Source::JsonSchema(text)) = source;
     check_size(text)?;
     let grammar = match source {
-        Source::Lark(_) => TopLevelGrammar::from_lark(text.clone()),
+        Source::Lark(_) | Source::FineLark(_) => TopLevelGrammar::from_lark(text.clone()),
         Source::JsonSchema(_) => {
             TopLevelGrammar::from_json_schema(text.parse().map_err(GrammarError::invalid)?)
         }
     };
-    let mut parser = catch_panic(|| factory.create_parser(grammar))?.parser;
+    let mut limits = ParserLimits::default();
+    if matches!(source, Source::FineLark(_)) {
+        limits.step_max_items += FINE_ITEMS_PER_TOKEN * factory.tok_env().tok_trie().vocab_size();
+    }
+    let (grammar, silent) = (GrammarInit::Serialized(grammar), Logger::new(0, 0));
+    let create =
+        || factory.create_parser_from_init_ext(grammar, silent, InferenceCapabilities::default(), limits);
+    let mut parser = catch_panic(create)?.parser;
     // The first mask shows most faults before a response has begun, and leaves the lexer warm.
     let fixed = !parser.force_bytes().is_empty();
     let may_start = !parser.compute_bias(&*factory.slicer(), &[]).is_zero() || parser.is_accepting();

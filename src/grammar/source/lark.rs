@@ -25,6 +25,8 @@ pub struct Grammar {
 #[derive(Clone, PartialEq)]
 pub enum Source {
     Lark(String),
+    /// Lark that may leave single characters to the parser, so that a mask takes far more work.
+    FineLark(String),
     JsonSchema(String),
 }
 
@@ -131,6 +133,11 @@ impl Lark {
     pub(super) fn finish_json(mut self, schema: &Value, whitespace: &Whitespace) -> Result<Grammar> {
         let source = Source::JsonSchema(self.json_source(schema, whitespace)?);
         Ok(Grammar { source, markers: self.markers, closers: self.closers })
+    }
+
+    pub(super) fn finish_fine(self, start: &str) -> Grammar {
+        let source = Source::FineLark(format!("{}start: {start}", self.rules));
+        Grammar { source, markers: self.markers, closers: self.closers }
     }
 
     /// Adds `rules`, which are written already and include `start`.

@@ -5,6 +5,7 @@ mod lark;
 mod regex;
 mod schema;
 mod tags;
+mod terminal_depth;
 mod user_lark;
 
 use serde_json::{Value, json};
@@ -19,6 +20,8 @@ const MAX_GRAMMAR_BYTES: usize = 4 << 20;
 /// The most rules, literals or subschemas in one constraint. They drive llguidance's recursion, and work
 /// that is quadratic and that its own limits do not count.
 const MAX_PARTS: usize = 20_000;
+/// Levels of references and groups in one terminal. The time to compile it grows faster than their square.
+const MAX_TERMINAL_DEPTH: usize = 200;
 
 /// What the whole output must be.
 #[derive(Clone, Debug, PartialEq)]
@@ -82,7 +85,7 @@ impl Constraint {
             Self::Choice(choices) => {
                 lark.terminal(&Lark::any_of(choices.iter().map(|choice| Lark::literal(choice))))
             }
-            Self::Grammar(source) if gbnf::is_gbnf(source) => gbnf::convert(source, &mut lark)?,
+            Self::Grammar(source) if gbnf::is_gbnf(source) => return gbnf::convert(source),
             Self::Grammar(source) => return user_lark::adopt(source, compiler),
             Self::StructuralTag(tag) => {
                 Schema::check_depth(tag)?;

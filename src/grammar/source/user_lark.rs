@@ -2,13 +2,14 @@
 
 use serde_json::{Deserializer, Value};
 
+use super::terminal_depth::{TerminalDepth, is_in_name};
 use super::{Grammar, JsonOptions, Lark, Unsupported, check_parts};
 use crate::grammar::{Compiler, GrammarError, Result};
 
 /// Limits the grammar's size, and checks each schema after `%json` and replaces its options.
 pub fn adopt(source: &str, compiler: &Compiler) -> Result<Grammar> {
     let (mut lark, mut rules) = (Lark::default(), String::new());
-    let mut parts = 0;
+    let (mut parts, mut depth) = (0, TerminalDepth::default());
     let mut rest = source;
     while let Some(first) = rest.chars().next() {
         if let Some(after_directive) = rest.strip_prefix("%json") {
@@ -25,6 +26,7 @@ pub fn adopt(source: &str, compiler: &Compiler) -> Result<Grammar> {
             _ if first == '#' || rest.starts_with("//") => rest.find('\n').unwrap_or(rest.len()),
             '"' | '/' => delimited_len(rest, first),
             '<' => rest.find('>').map_or(rest.len(), |end| end + 1),
+            _ if is_in_name(first) => rest.find(|next| !is_in_name(next)).unwrap_or(rest.len()),
             _ => first.len_utf8(),
         };
         let (lexeme, after) = rest.split_at(len);
@@ -33,9 +35,11 @@ pub fn adopt(source: &str, compiler: &Compiler) -> Result<Grammar> {
         }
         parts += usize::from(matches!(first, ':' | '(' | '[' | '"' | '/' | '<'));
         check_parts(parts, "rules, groups and literals")?;
+        depth.read(lexeme);
         rules += lexeme;
         rest = after;
     }
+    depth.check()?;
     Ok(lark.finish_with(&rules))
 }
 

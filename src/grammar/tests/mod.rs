@@ -1,3 +1,4 @@
+mod gbnf;
 mod guides;
 mod languages;
 mod refusals;

@@ -20,6 +20,28 @@ fn a_keyword_that_cannot_be_enforced_is_refused_or_dropped_by_name() {
         ("$ref", json!({"items": {"$ref": "#/nowhere"}})),
         ("propertyNames", json!({"$schema": draft4, "propertyNames": {"maxLength": 1}})),
         ("prefixItems", json!({"$schema": draft4, "prefixItems": [{"type": "null"}]})),
+        ("enum", json!({"enum": [1_234_567_890_123_456_789_u64]})),
+        ("const", json!({"const": {"a": [-9_007_199_254_740_993_i64]}})),
+        ("minimum", json!({"type": "integer", "minimum": 1e19})),
+        ("maximum", json!({"type": "number", "maximum": f64::MIN})),
+        ("minimum", json!({"type": "integer", "minimum": 2e18})),
+        (
+            "minProperties",
+            json!({"type": "object", "additionalProperties": {"const": 1}, "minProperties": 2}),
+        ),
+        ("minProperties", json!({"type": "object", "required": ["a", "a"], "minProperties": 2})),
+        ("$ref", json!({"$ref": draft4})),
+        (
+            "dependentRequired",
+            json!({
+                "$schema": "http://json-schema.org/draft-07/schema#", "allOf": [{"$ref": "#x"}],
+                "definitions": {"a": {"definitions": {"b": {"$id": "#x", "dependentRequired": {"a": ["b"]}}}}},
+            }),
+        ),
+        (
+            "not",
+            json!({"$ref": "it.json", "$defs": {"a": {"$id": "it.json", "items": {"$ref": "#/b"}, "b": {"not": {}}}}}),
+        ),
     ];
     let model = Model::new();
     for (expected, source) in cases {
@@ -60,6 +82,9 @@ fn a_broken_constraint_is_refused_in_one_line_and_the_next_one_works() {
         (grammar("root ::= missing"), "`missing`"),
         (grammar("top ::= \"a\""), "`root`"),
         (grammar("root ::= \"a"), "ends too early"),
+        (grammar("root ::= \"a\"{2,1}"), "repeats in the GBNF"),
+        (grammar("root ::= \"a\")"), "`)` in the GBNF"),
+        (grammar("root ::= [z-a]"), "characters in the GBNF"),
         (format(json!({"type": "grammar", "grammar": ""})), "`grammar`"),
         (format(json!({"type": "sequence", "elements": [any, any]})), "free text"),
         (
@@ -97,6 +122,21 @@ fn excess_is_refused() {
     for (index, constraint) in cases.iter().enumerate() {
         assert!(model.compiler.guide(constraint, &model.options).is_err(), "case {index}");
     }
+}
+
+#[test]
+fn deep_chains_of_references_are_refused() {
+    let model = Model::new();
+    let refusal =
+        |source: String| model.compiler.guide(&grammar(&source), &model.options).err().unwrap().to_string();
+    let terminals = |links: usize| {
+        let chain: String = (0..links).map(|link| format!("R{link}: (R{} \"x\")*\n", link + 1)).collect();
+        format!("start: R0\n{chain}R{links}: \"y\"")
+    };
+    assert!(refusal(terminals(3000)).contains("levels deep"));
+    model.check(&grammar(&terminals(20)), &["xx"], &["y"]);
+    let gbnf: String = (0..6000).map(|link| format!("r{link} ::= r{} | \"x{link}\"\n", link + 1)).collect();
+    assert!(refusal(format!("root ::= r0\n{gbnf}r6000 ::= \"y\"")).contains("levels deep"));
 }
 
 #[test]
