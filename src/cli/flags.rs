@@ -8,10 +8,11 @@ use clap::builder::PossibleValuesParser;
 use clap::{Parser, Subcommand, ValueEnum};
 
 use super::bench::BenchFlags;
+use super::metadata::read_tokenizer;
 use super::perplexity::PerplexityFlags;
 use crate::chat::tools::ToolFormat;
 use crate::engine::Limits;
-use crate::model::{Kernels, LoadOptions, Quantization, Workers};
+use crate::model::{CALIBRATION_TEXT, Folder, Kernels, LoadOptions, Quantization, Workers};
 use crate::ops::Level;
 
 const DEFAULT_MODEL: &str = "ibm-granite/granite-4.0-350m";
@@ -149,7 +150,7 @@ impl LoadFlags {
         Ok(Arc::new(Workers::new(self.threads()).context("cannot start the threads; lower --threads")?))
     }
 
-    pub fn load_options(&self) -> LoadOptions {
+    pub fn load_options(&self, folder: &Folder) -> anyhow::Result<LoadOptions> {
         let kernels = match self.kernels {
             KernelsFlag::Auto => Kernels::Auto,
             KernelsFlag::Avx512 => Kernels::Tuned(Level::Avx512),
@@ -157,13 +158,18 @@ impl LoadFlags {
             KernelsFlag::Generic => Kernels::Tuned(Level::Generic),
             KernelsFlag::Portable => Kernels::Portable,
         };
-        LoadOptions {
+        let calibration = match self.quantize {
+            Some(Quantization::Q4) => read_tokenizer(folder)?.encode(CALIBRATION_TEXT, true)?,
+            _ => Vec::new(),
+        };
+        Ok(LoadOptions {
             kernels,
             quantization: self.quantize,
+            calibration,
             blocks: None,
             cache_bytes: self.kv_cache_size,
             context_len: self.max_model_len,
-        }
+        })
     }
 }
 

@@ -43,7 +43,7 @@ pub fn run(flags: &PerplexityFlags) -> Result<()> {
     let opening: Vec<_> = tokenizer.encode("", true)?.into_iter().take(1).collect();
     let tokens = tokenizer.encode(text.trim_start_matches('\u{FEFF}'), false)?;
     ensure!(tokens.len() >= 2 && flags.window >= 2, "the text and --window must each have at least 2 tokens");
-    let mut model = model::load(&folder, &flags.load.load_options(), &flags.load.start_workers()?)?;
+    let mut model = model::load(&folder, &flags.load.load_options(&folder)?, &flags.load.start_workers()?)?;
     let context = model.info().context_len;
     ensure!(flags.window <= context, "--window is {}, but the context is {context}; lower it", flags.window);
 

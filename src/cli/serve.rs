@@ -34,7 +34,7 @@ pub fn serve(flags: &ServeFlags, registry: Registry) -> Result<()> {
 
     let folder = model::locate(&flags.model)?;
     let service = assemble(flags, &folder, registry, |workers| {
-        model::load(&folder, &flags.load.load_options(), workers)
+        model::load(&folder, &flags.load.load_options(&folder)?, workers)
     })?;
     announce(slot.get_or_init(|| Arc::new(service)), flags.load.threads(), address);
     Ok(runtime.block_on(server)??)
@@ -125,7 +125,7 @@ fn load_draft_model(
     );
     model::load(
         &folder,
-        &LoadOptions { blocks: Some(blocks), context_len: None, ..flags.load.load_options() },
+        &LoadOptions { blocks: Some(blocks), context_len: None, ..flags.load.load_options(&folder)? },
         workers,
     )
 }

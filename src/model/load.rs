@@ -28,6 +28,8 @@ pub enum Kernels {
 pub struct LoadOptions {
     pub kernels: Kernels,
     pub quantization: Option<Quantization>,
+    /// The tokens of [`CALIBRATION_TEXT`](super::CALIBRATION_TEXT), which make 4-bit weights more exact.
+    pub calibration: Vec<u32>,
     pub cache_bytes: Option<u64>,
     /// In place of `cache_bytes`, for a model that must have as many blocks as another.
     pub blocks: Option<usize>,
@@ -67,8 +69,8 @@ pub fn load(folder: &Folder, options: &LoadOptions, workers: &Arc<Workers>) -> R
         drops_tails: true,
     };
     Ok(match cpu {
-        Some(cpu) => Box::new(Decoder::load(cpu, config, &weights, quantization, info)?),
-        None => Box::new(Decoder::load(portable, config, &weights, quantization, info)?),
+        Some(cpu) => Box::new(Decoder::load(cpu, config, &weights, options, info)?),
+        None => Box::new(Decoder::load(portable, config, &weights, options, info)?),
     })
 }
 

@@ -1,10 +1,12 @@
 //! Models: finding their files, reading their configuration, and the forward pass.
 
+mod calibration;
 mod config;
 mod decoder;
 mod family;
 mod folder;
 mod hub;
+mod layer;
 mod load;
 mod rope;
 #[cfg(test)]
@@ -13,6 +15,7 @@ mod weights;
 
 use anyhow::Result;
 
+pub use self::calibration::TEXT as CALIBRATION_TEXT;
 pub use self::folder::Folder;
 pub use self::hub::locate;
 pub use self::load::{Kernels, LoadOptions, load};

@@ -39,7 +39,7 @@ impl Precision {
 pub enum Quantization {
     /// 8.5 bits a weight
     Q8,
-    /// 5 bits a weight, and 8.5 in the layers that need them most
+    /// 5 bits a weight, and 8.5 in the embeddings
     Q4,
 }
 
@@ -52,6 +52,11 @@ pub trait Matrix: Sync {
 
     /// Fills `bytes` with these rows, little-endian.
     fn read(&self, rows: Range<usize>, bytes: &mut [u8]) -> Result<()>;
+
+    /// The mean square of each input, where that has been measured.
+    fn mean_squares(&self) -> Option<&[f32]> {
+        None
+    }
 
     /// The whole matrix in f32.
     fn to_tensor(&self, device: &Device) -> Result<Tensor> {

@@ -1,5 +1,7 @@
 //! The real program, on real models. They are downloaded on the first run.
 
+mod commands;
+mod hub;
 mod process;
 mod reference;
 mod repeatability;

@@ -1,10 +1,13 @@
 //! Runs `sconce`.
 
 use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
-use crate::support::Client;
+use tempfile::TempDir;
+
+use crate::support::{Client, fixture, tokenizer_json};
 
 pub const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
@@ -12,6 +15,30 @@ pub fn sconce(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_sconce"));
     command.args(arguments).env("RUST_LOG", "sconce=debug").stdin(Stdio::null());
     command
+}
+
+/// A copy of a tiny checkpoint, with a tokenizer that has more tokens than it has embeddings.
+pub fn tiny(name: &str) -> TempDir {
+    let copy = tempfile::tempdir().unwrap();
+    for entry in fixture("tiny").join(name).read_dir().unwrap().map(Result::unwrap) {
+        std::fs::copy(entry.path(), copy.path().join(entry.file_name())).unwrap();
+    }
+    std::fs::write(copy.path().join("tokenizer.json"), tokenizer_json(&[], &[], &[])).unwrap();
+    copy
+}
+
+/// The URL of a port that nothing listens on.
+pub fn closed_endpoint() -> String {
+    format!("http://{}", TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap())
+}
+
+/// Asserts that the command fails with one line, which has all these words.
+#[track_caller]
+pub fn fails(command: &mut Command, words: &[&str]) {
+    let output = command.env_remove("RUST_LOG").output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert_eq!((output.status.code(), message.lines().count()), (Some(1), 1), "{message}");
+    assert!(words.iter().all(|word| message.contains(word)), "{message}");
 }
 
 pub struct Server {

@@ -19,8 +19,12 @@ fn cached_tokens(reply: &Reply) -> &Value {
 
 #[test]
 fn a_seeded_request_is_the_same_in_every_circumstance() {
-    for level in Level::available().iter().map(Level::to_string) {
-        let start = |flags: &[&str]| Server::start(SMOLLM2, &[&["--kernels", &level], flags].concat());
+    let levels: Vec<_> = Level::available().iter().map(Level::to_string).collect();
+    let plain = levels.iter().map(|level| (level, Vec::new()));
+    for (level, weights) in plain.chain(["q8", "q4"].map(|format| (&levels[0], vec!["--quantize", format]))) {
+        println!("{level} {weights:?}");
+        let start =
+            |flags: &[&str]| Server::start(SMOLLM2, &[&["--kernels", level], &weights[..], flags].concat());
         let server = start(&["--threads", "2"]);
         assert!(server.log().contains(&format!("kernels: {level},")), "{}", server.log());
         let (alone, warm) =
@@ -56,4 +60,24 @@ fn a_seeded_request_is_the_same_in_every_circumstance() {
         eventually(|| cramped.log().contains("preempting"));
         assert_eq!(choices[2], alone.choices[0], "{level}, preempted");
     }
+}
+
+#[test]
+fn speculation_never_changes_a_token_or_a_logprob() {
+    let echoing = json!({"prompt": format!("{PROMPT}\n\n{PROMPT}\n\nThe")});
+    let requests = [
+        json!({"temperature": 0, "frequency_penalty": 0}),
+        json!({"temperature": 0.7, "n": 2, "repetition_penalty": 1.05}),
+        json!({"temperature": 0.7, "guided_regex": "[a-z ]{30} up, and [a-z ]+"}),
+    ];
+    let replies = |flags: &[&str]| {
+        let server = Server::start(SMOLLM2, flags);
+        requests.clone().map(|fields| {
+            server.generate(COMPLETIONS, &with(&with(&request(), echoing.clone()), fields)).choices
+        })
+    };
+    let plain = replies(&["--speculate", "off"]);
+    assert!(plain[0][0].text.starts_with(" lighthouse keeper counted"), "drafts must have had a chance");
+    assert_eq!(replies(&["--speculate", "ngram"]), plain);
+    assert_eq!(replies(&["--draft-model", SMOLLM2]), plain);
 }

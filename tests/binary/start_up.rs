@@ -7,18 +7,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::process::{SMOLLM2, Server, sconce};
-use crate::support::{COMPLETIONS, eventually, fixture, tokenizer_json, with};
-
-/// A copy of a tiny checkpoint, with a tokenizer that has more tokens than it has embeddings.
-fn tiny(name: &str) -> TempDir {
-    let copy = tempfile::tempdir().unwrap();
-    for entry in fixture("tiny").join(name).read_dir().unwrap().map(Result::unwrap) {
-        std::fs::copy(entry.path(), copy.path().join(entry.file_name())).unwrap();
-    }
-    std::fs::write(copy.path().join("tokenizer.json"), tokenizer_json(&[], &[], &[])).unwrap();
-    copy
-}
+use crate::process::{SMOLLM2, Server, closed_endpoint, fails, sconce, tiny};
+use crate::support::{COMPLETIONS, eventually, with};
 
 fn edit(folder: &TempDir, file: &str, change: impl FnOnce(Vec<u8>) -> Vec<u8>) {
     let path = folder.path().join(file);
@@ -27,20 +17,6 @@ fn edit(folder: &TempDir, file: &str, change: impl FnOnce(Vec<u8>) -> Vec<u8>) {
 
 fn serve(folder: &Path) -> Command {
     sconce(&["serve", folder.to_str().unwrap(), "--port", "0"])
-}
-
-/// The URL of a port that nothing listens on.
-fn closed_endpoint() -> String {
-    format!("http://{}", TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap())
-}
-
-/// Asserts that the command fails with one line, which has all these words.
-#[track_caller]
-fn fails(command: &mut Command, words: &[&str]) {
-    let output = command.env_remove("RUST_LOG").output().unwrap();
-    let message = String::from_utf8(output.stderr).unwrap();
-    assert_eq!((output.status.code(), message.lines().count()), (Some(1), 1), "{message}");
-    assert!(words.iter().all(|word| message.contains(word)), "{message}");
 }
 
 #[test]

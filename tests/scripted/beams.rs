@@ -100,3 +100,13 @@ fn the_search_equals_a_plain_one() {
         prop_assert_eq!(found, plain_search(&script, &prompt, width, max_tokens, penalty));
     });
 }
+
+#[test]
+fn a_search_with_no_limit_stops_once_no_live_beam_leads() {
+    let server = Server::start(Arc::new(|history| {
+        row([(id("a"), 0.0), (id("b"), -1.0), (EOS, spoken(history).len().min(3) as f32 - 2.0)])
+    }));
+    let body = with(&crate::support::user("hi"), json!({"use_beam_search": true, "n": 2}));
+    assert_eq!(server.generate(crate::support::CHAT, &body).choices.len(), 2);
+    assert!(server.rows() < 20, "{}", server.rows());
+}

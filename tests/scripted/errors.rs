@@ -19,6 +19,7 @@ fn a_broken_shared_field_is_refused_by_name_on_both_routes() {
         ("lambda_decay", json!({"lambda_decay": 1.1})), ("omega_bound", json!({"omega_bound": -0.1})),
         ("logit_bias", json!({"logit_bias": {"a": 1}})), ("logit_bias", json!({"logit_bias": {"275": 1}})), ("logit_bias", json!({"logit_bias": {"1": "a"}})),
         ("allowed_token_ids", json!({"allowed_token_ids": []})), ("allowed_token_ids", json!({"allowed_token_ids": [-1]})),
+        ("logit_bias", json!({"logit_bias": {"05": 1}})), ("bad_words", json!({"bad_words": vec!["a"; 4097]})),
         ("bad_words", json!({"bad_words": [""]})), ("vllm_xargs", json!({"vllm_xargs": {"a": {}}})),
         ("n", json!({"n": 0})), ("n", json!({"n": 129})), ("seed", json!({"seed": u64::MAX})),
         ("max_tokens", json!({"max_tokens": 0})), ("max_new_tokens", json!({"max_tokens": 1, "max_new_tokens": 2})),

@@ -12,6 +12,7 @@ mod processors;
 mod scheduling;
 mod scoring;
 mod server;
+mod speculation;
 mod stops;
 #[path = "../support/mod.rs"]
 mod support;

@@ -72,7 +72,14 @@ impl Rig {
     }
 
     fn roomy() -> Self {
-        Self::new(&["abc"], 2000, Limits::default(), true)
+        Self::plain(2000, Limits::default(), true)
+    }
+
+    /// With one row for each token.
+    fn plain(blocks: usize, limits: Limits, reuses_prefixes: bool) -> Self {
+        let mut rig = Self::new(&["abc"], blocks, limits, reuses_prefixes);
+        rig.0.speculation = Speculation::Off;
+        rig
     }
 
     fn submit(&mut self, job: &Job) -> Client {
@@ -137,9 +144,13 @@ proptest! {
         blocks in 9..16usize,
         limits in (1..8usize, 1..24usize).prop_map(|(sequences, batch_tokens)| Limits { sequences, batch_tokens }),
         reuses_prefixes in prop::bool::weighted(0.8),
+        has_draft_model: bool,
     ) {
         let pieces = ["ababab", "c", "<eos>"];
         let mut rig = Rig::new(&pieces, blocks, limits, reuses_prefixes);
+        if has_draft_model {
+            rig.0.speculation = Speculation::DraftModel(Box::new(Scripted::new(noisy(&pieces), blocks)));
+        }
         let mut arrivals = arrivals;
         for (job, ..) in arrivals.iter_mut().filter(|(job, ..)| job.beams) {
             job.max_tokens = job.max_tokens.min(most_beam_tokens(rig.0.info(), job.prompt.len(), job.choices));
@@ -163,6 +174,7 @@ proptest! {
         prop_assert_eq!(Stats { preemptions: 0, ..rig.0.stats() }, Stats::default());
         for (index, mut client) in clients {
             let mut alone = Rig::new(&pieces, 100, Limits::default(), false);
+            alone.0.speculation = Speculation::Off;
             let mut expected = alone.submit(&arrivals[index].0);
             alone.finish();
             prop_assert!(client.read().has_ended);
@@ -173,7 +185,7 @@ proptest! {
 
 #[test]
 fn a_full_cache_preempts_the_lowest_priority_and_all_finish() {
-    let mut rig = Rig::new(&["abc"], 10, Limits::default(), true);
+    let mut rig = Rig::plain(10, Limits::default(), true);
     let mut lazy = rig.submit(&Job { priority: 1, ..job(4, 0, 30) });
     rig.step();
     let mut urgent = rig.submit(&job(4, 50, 30));
@@ -185,7 +197,7 @@ fn a_full_cache_preempts_the_lowest_priority_and_all_finish() {
 
 #[test]
 fn requests_are_admitted_by_priority_and_then_by_arrival() {
-    let mut rig = Rig::new(&["abc"], 100, Limits { sequences: 1, batch_tokens: 99 }, true);
+    let mut rig = Rig::plain(100, Limits { sequences: 1, batch_tokens: 99 }, true);
     let _clients = [(1, 0), (2, -5), (3, 0), (4, -5)]
         .map(|(len, priority)| rig.submit(&Job { priority, ..job(len, 0, 1) }));
     assert_eq!([(); 4].map(|()| rig.step()), [[(0, 2)], [(0, 4)], [(0, 1)], [(0, 3)]]);
@@ -213,7 +225,7 @@ fn requests_that_arrive_together_compute_their_prefix_once() {
 
 #[test]
 fn choices_fork_from_one_reading_of_the_prompt() {
-    let mut rig = Rig::new(&["abc"], 100, Limits::default(), false);
+    let mut rig = Rig::plain(100, Limits::default(), false);
     let _client = rig.submit(&Job { choices: 8, ..job(102, 0, 3) });
     assert_eq!([rig.step().len(), rig.step().len(), rig.0.stats().blocks_held], [1, 8, 25 + 8]);
 }
@@ -238,4 +250,24 @@ fn an_unread_request_is_paused_with_a_bounded_backlog_and_holds_no_blocks() {
         rig.finish();
     }
     assert_eq!(client.read().choices[&0].len(), 1500);
+}
+
+#[test]
+fn a_draft_model_that_is_right_saves_steps_through_forks_and_cached_prefixes() {
+    // Only `a` or only `b` is likely, as all the tokens so far decide.
+    let certain: model::Script =
+        Arc::new(|history| noisy(&["ab"])(history).into_iter().map(|logit| 1e4 * logit).collect());
+    let target = Scripted::new(Arc::clone(&certain), 100);
+    let log = Arc::clone(&target.log);
+    let mut rig =
+        Rig(Stepper::new(Box::new(target), Arc::new(Workers::new(1).unwrap()), Limits::default()), log);
+    rig.0.speculation = Speculation::DraftModel(Box::new(Scripted::new(certain, 100)));
+    for (choices, steps) in [(1, 1 + 60 / 6), (1, 1 + 60 / 6), (2, 1 + 60 / 3)] {
+        let mut client = rig.submit(&Job { choices, ..job(10, 0, 61) });
+        assert_eq!(
+            std::iter::repeat_with(|| rig.step()).take_while(|spans| !spans.is_empty()).count(),
+            steps
+        );
+        assert_eq!(client.read().choices[&0].len(), 61);
+    }
 }

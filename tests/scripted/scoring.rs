@@ -215,3 +215,25 @@ fn a_sentencepiece_completion_keeps_its_leading_space() {
     assert_eq!(server.complete(json!({"prompt": "a", "max_tokens": 3, "echo": true})).text, "a aé");
     assert_eq!(server.post("/detokenize", &json!({"tokens": [3, 3, 4, 5]})).json()["prompt"], "a aé");
 }
+
+#[test]
+fn the_other_families_fill_in_the_middle_with_their_own_tokens() {
+    for markers in [
+        ["<fim_prefix>", "<fim_suffix>", "<fim_middle>"],
+        ["<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"],
+    ] {
+        let server = Setup::new(letters())
+            .file("tokenizer.json", crate::support::tokenizer_json(&[], &markers, &[]))
+            .start();
+        let reply =
+            server.post(COMPLETIONS, &json!({"prompt": "a", "suffix": "b", "return_token_ids": true})).json();
+        assert_eq!(reply["choices"][0]["prompt_token_ids"], json!([256, 97, 257, 98, 258]));
+    }
+}
+
+#[test]
+fn a_small_request_cannot_ask_for_a_huge_report_of_its_prompt() {
+    let body =
+        json!({"prompt": vec![100; 1000], "n": 128, "echo": true, "max_tokens": 0, "prompt_logprobs": 20});
+    Server::start(letters()).post(COMPLETIONS, &body).refuses("n", "2688000 prompt tokens and alternatives");
+}

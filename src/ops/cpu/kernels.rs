@@ -19,7 +19,13 @@ pub trait Kernels: Send + Sync {
     fn panel_width(&self) -> usize;
     fn tile_rows(&self, is_quantized: bool) -> usize;
     fn attention_tile_width(&self) -> usize;
-    fn quantize_panel(&self, quantization: Quantization, weights: &[f32], panel: &mut [u8]);
+    fn quantize_panel(
+        &self,
+        quantization: Quantization,
+        weights: &[f32],
+        importance: &[f32],
+        panel: &mut [u8],
+    );
     fn linear(&self, workers: &Workers, x: &[f32], weights: &Packed, out: &mut [MaybeUninit<f32>]);
     fn attend(
         &self,
@@ -48,8 +54,14 @@ impl<I: Isa> Kernels for I {
         linear::tile_rows::<I>(is_quantized)
     }
 
-    fn quantize_panel(&self, quantization: Quantization, weights: &[f32], panel: &mut [u8]) {
-        vectorized!(self, quantize_panel(*self, Layout::of(quantization), weights, panel));
+    fn quantize_panel(
+        &self,
+        quantization: Quantization,
+        weights: &[f32],
+        importance: &[f32],
+        panel: &mut [u8],
+    ) {
+        vectorized!(self, quantize_panel(*self, Layout::of(quantization), weights, importance, panel));
     }
 
     fn attention_tile_width(&self) -> usize {

@@ -9,7 +9,7 @@ use super::isa::Isa;
 use super::packed::{Format, Packed};
 use super::quantized::{self, Layout};
 use super::rows::map_rows;
-use super::tile::{Grid, MAX_TILE_ROWS, Prefetch, Tile, even_pieces, with_rows};
+use super::tile::{CACHE_LINE, Grid, MAX_TILE_ROWS, Prefetch, Tile, even_pieces, with_rows};
 use crate::ops::{Precision, Quantization, Workers};
 use crate::simd::vectorized;
 
@@ -45,8 +45,12 @@ pub fn multiply<I: Isa>(
         Format::Integers(quantization) => {
             let layout = Layout::of(quantization);
             let round = |index, out: &mut [f32]| match quantization {
-                Quantization::Q8 => vectorized!(isa, quantized::round_row(Layout::Q8, row(index), out)),
-                Quantization::Q4 => vectorized!(isa, quantized::round_row(Layout::Q4, row(index), out)),
+                Quantization::Q8 => {
+                    vectorized!(isa, quantized::round_row(Layout::Q8, row(index), out))
+                }
+                Quantization::Q4 => {
+                    vectorized!(isa, quantized::round_row(Layout::Q4, row(index), out))
+                }
             };
             let row_words = layout.activation_row(inputs);
             (Some(map_rows(workers, rows, row_words, round)), row_words, layout.activation_words())
@@ -126,6 +130,7 @@ impl<I: Isa> Product<'_, I> {
 
     /// # Safety
     /// As for `block`; earlier steps of the same rows and panel must be done.
+    #[inline(always)]
     unsafe fn part(&self, part: &Part, panel: usize) {
         let out = self.out.from(part.rows.start, panel * I::PANEL_WIDTH);
         let columns = self.weights.outputs - panel * I::PANEL_WIDTH;
@@ -149,7 +154,11 @@ impl<I: Isa> Product<'_, I> {
     /// # Safety
     /// As for `part`; `out` must have room for a whole tile.
     unsafe fn tile(&self, part: &Part, out: Grid<f32>) {
-        let &Part { ref rows, ref steps, weights, ahead } = part;
+        let Part { rows, steps, weights, ahead } = part;
+        // The stores at the end would otherwise wait for these lines, and hold up the next tile.
+        (0..rows.len()).for_each(|row| {
+            Prefetch::new(out.at(row, CACHE_LINE / 4 - 1), 1).after_reading(4 * I::PANEL_WIDTH)
+        });
         let (isa, x, depth) = (self.isa, self.x.from(rows.start, steps.start * self.step_words), steps.len());
         macro_rules! accumulate {
             (|$tile:ident| $add:expr $(, $counts:literal)*) => {
@@ -168,7 +177,7 @@ impl<I: Isa> Product<'_, I> {
             ($layout:expr) => {
                 accumulate!(
                     |tile| {
-                        quantized::multiply((isa, $layout), &mut tile.sums, x, weights, depth, ahead);
+                        quantized::multiply((isa, $layout), &mut tile.sums, x, *weights, depth, *ahead);
                         if steps.end == self.steps {
                             tile.scale_rows(x.from(0, depth * self.step_words));
                         }
@@ -181,19 +190,19 @@ impl<I: Isa> Product<'_, I> {
             };
         }
         // Made inside each tile, where its stride is then a constant.
-        let panel = || Grid::new(weights, I::PANEL_WIDTH);
+        let panel = || Grid::new(*weights, I::PANEL_WIDTH);
         match self.weights.format {
             Format::Floats(Precision::Bf16) if I::DOTS_PAIRS => {
-                accumulate!(|tile| tile.dot_pairs(x.cast(), panel().cast(), depth, ahead))
+                accumulate!(|tile| tile.dot_pairs(x.cast(), panel().cast(), depth, *ahead))
             }
             Format::Floats(Precision::Bf16) => {
-                accumulate!(|tile| tile.multiply_pairs(x, panel().cast(), depth, ahead))
+                accumulate!(|tile| tile.multiply_pairs(x, panel().cast(), depth, *ahead))
             }
             Format::Floats(Precision::F16) => {
-                accumulate!(|tile| tile.multiply(x, panel().cast::<f16>(), 2 * depth, ahead))
+                accumulate!(|tile| tile.multiply(x, panel().cast::<f16>(), 2 * depth, *ahead))
             }
             Format::Floats(Precision::F32) => {
-                accumulate!(|tile| tile.multiply(x, panel().cast::<f32>(), 2 * depth, ahead))
+                accumulate!(|tile| tile.multiply(x, panel().cast::<f32>(), 2 * depth, *ahead))
             }
             Format::Integers(Quantization::Q8) => accumulate_integers!(Layout::Q8),
             Format::Integers(Quantization::Q4) => accumulate_integers!(Layout::Q4),

@@ -11,6 +11,7 @@ use half::{bf16, f16};
 
 use super::kernels::Kernels;
 use super::memory::{Arena, Buffer};
+use super::quantize::importance;
 use super::quantized::Layout;
 use crate::ops::{Matrix, Precision, Quantization, Workers};
 
@@ -66,6 +67,7 @@ impl Packed {
             (inputs * precision.bytes(), inputs / format.step().0 * format.step().1);
         let mut panels = arena.allocate(outputs.next_multiple_of(panel_width) * packed_row_bytes)?;
 
+        let importance = importance(matrix.mean_squares(), inputs);
         let pack = |rows: &[u8], panel: &mut [u8]| match format {
             Format::Floats(Precision::F16) => transpose::<u16>(rows, panel, row_bytes, panel_width),
             Format::Floats(_) => transpose::<u32>(rows, panel, row_bytes, panel_width),
@@ -77,7 +79,8 @@ impl Packed {
                     4 * inputs,
                     panel_width,
                 );
-                kernels.quantize_panel(quantization, &floats, panel);
+
+                kernels.quantize_panel(quantization, &floats, &importance, panel);
             }
         };
         let rows_per_read = (READ_BYTES / row_bytes).max(1).next_multiple_of(panel_width);

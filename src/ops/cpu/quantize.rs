@@ -18,15 +18,28 @@ struct Block<'a, I: Isa> {
     simd: I::Simd,
     layout: Layout,
     weights: &'a [Floats<I>],
+    /// How much the error at each input counts.
+    importance: &'a [f32],
+}
+
+/// How much the error in each input's weights counts, from the inputs' mean squares if those are known.
+pub fn importance(mean_squares: Option<&[f32]>, inputs: usize) -> Vec<f32> {
+    // The sample is short, so no input is taken to be very cold; nor may one drown out its block.
+    const FLOOR: f32 = 0.2;
+    const CEILING: f32 = 1000.0;
+    let Some(squares) = mean_squares.filter(|squares| squares.iter().all(|square| square.is_finite())) else {
+        return vec![1.0; inputs];
+    };
+    let median = squares.to_vec().select_nth_unstable_by(inputs / 2, f32::total_cmp).1.max(f32::MIN_POSITIVE);
+    squares.iter().map(|square| (square / median + FLOOR).min(CEILING)).collect()
 }
 
 /// Fills `panel` from `weights`, which is ordered by input and then by output.
 #[inline(always)]
-pub fn quantize_panel<I: Isa>(isa: I, layout: Layout, weights: &[f32], panel: &mut [u8]) {
+pub fn quantize_panel<I: Isa>(isa: I, layout: Layout, weights: &[f32], importance: &[f32], panel: &mut [u8]) {
     let (simd, width) = (isa.simd(), I::PANEL_WIDTH);
-    for (weights, stored) in
-        weights.chunks_exact(layout.block * width).zip(panel.chunks_exact_mut(layout.bytes() * width))
-    {
+    let blocks = weights.chunks_exact(layout.block * width).zip(importance.chunks_exact(layout.block));
+    for ((weights, importance), stored) in blocks.zip(panel.chunks_exact_mut(layout.bytes() * width)) {
         let (words, halves) = stored.split_at_mut(4 * layout.words() * width);
         let (words, halves): (&mut [u32], &mut [f16]) =
             (bytemuck::cast_slice_mut(words), bytemuck::cast_slice_mut(halves));
@@ -37,7 +50,7 @@ pub fn quantize_panel<I: Isa>(isa: I, layout: Layout, weights: &[f32], panel: &m
                     &weights[input * width + column..][..I::LANES],
                 ));
             }
-            let block = Block::<I> { simd, layout, weights: &vectors[..layout.block] };
+            let block = Block::<I> { simd, layout, weights: &vectors[..layout.block], importance };
             let (scale, minimum) = if layout.has_minimum { block.fit() } else { block.centred() };
             // The levels are chosen for the scale and the minimum as they are stored.
             let scale = store::<I>(scale, &mut halves[column..]);
@@ -104,26 +117,29 @@ impl<I: Isa> Block<'_, I> {
         (simd.div_f32s(simd.max_f32s(high, simd.neg_f32s(low)), steps), low)
     }
 
-    /// For each first guess, fits a line through its levels by least squares, and keeps the best line.
+    /// For each first guess, fits a line through its levels by weighted least squares, and keeps the best line.
     #[inline(always)]
     fn fit(&self) -> (Floats<I>, Floats<I>) {
         let (simd, (low, high)) = (self.simd, self.range());
-        let (zero, share) = (simd.splat_f32s(0.0), simd.splat_f32s(1.0 / self.layout.block as f32));
+        let (zero, share) =
+            (simd.splat_f32s(0.0), simd.splat_f32s(self.importance.iter().sum::<f32>().recip()));
         let mut mean = zero;
-        for &weight in self.weights {
-            mean = simd.mad(weight, share, mean);
+        for (&weight, &importance) in self.weights.iter().zip(self.importance) {
+            mean = simd.mad(weight, simd.splat_f32s(importance), mean);
         }
+        let mean = simd.mul_f32s(mean, share);
         let (mut best_scale, mut best_minimum, mut most_explained) = (zero, mean, zero);
         for spare in SPARE_LEVELS {
             let step = simd
                 .div_f32s(simd.sub_f32s(high, low), simd.splat_f32s(self.layout.top_level() as f32 + spare));
             let (inverse, start) = (self.inverse(step), simd.mad(step, simd.splat_f32s(spare / 2.0), low));
             let (mut levels, mut squares, mut covariance) = (zero, zero, zero);
-            for &weight in self.weights {
+            for (&weight, &importance) in self.weights.iter().zip(self.importance) {
                 let level = self.level(weight, inverse, start);
-                levels = simd.add_f32s(levels, level);
-                squares = simd.mad(level, level, squares);
-                covariance = simd.mad(level, simd.sub_f32s(weight, mean), covariance);
+                let weighted = simd.mul_f32s(level, simd.splat_f32s(importance));
+                levels = simd.add_f32s(levels, weighted);
+                squares = simd.mad(weighted, level, squares);
+                covariance = simd.mad(weighted, simd.sub_f32s(weight, mean), covariance);
             }
             let mean_level = simd.mul_f32s(levels, share);
             let scale = simd.mul_f32s(
