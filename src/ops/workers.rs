@@ -128,7 +128,8 @@ impl Shared {
 
     /// Works on the current job until all its items are claimed.
     fn help(&self) {
-        let share = |state: usize| if state & SINGLY == 0 { state.div_ceil(2 * self.threads) } else { 1 };
+        let share =
+            |state: usize| if state & SINGLY == 0 { (2 * state).div_ceil(3 * self.threads) } else { 1 };
         let claim = |state: usize| (state & !SINGLY > 0).then(|| state - share(state));
         while let Ok(state) = self.unclaimed.fetch_update(Acquire, Relaxed, claim) {
             // SAFETY: `run` stored the job before it offered the items just claimed, and keeps it
