@@ -29,7 +29,7 @@ impl Case {
     /// Small, but with ragged tiles, block edges and more than one attention segment.
     pub fn start_up() -> Self {
         let heads = Heads { query: 6, key_value: 2, size: 40 };
-        Self { inputs: 70, outputs: 150, heads, window: None, sequences: vec![(0, 1), (31, 3), (250, 13)] }
+        Self { inputs: 72, outputs: 410, heads, window: None, sequences: vec![(0, 1), (31, 3), (250, 13)] }
     }
 
     /// Fails, naming the operation, if `ops` differs from the portable implementation.
@@ -84,6 +84,7 @@ impl Case {
             let weights =
                 ops.load_linear(&Synthetic { precision, rows: self.outputs, columns: self.inputs }, None)?;
             results.push((format!("linear ({precision:?})"), ops.linear(&x, &weights)?));
+            results.push((format!("linear ({precision:?})"), ops.linear(&x.narrow(0, 0, 1)?, &weights)?));
             results.push((
                 format!("lookup ({precision:?})"),
                 ops.lookup(&weights, &[self.outputs as u32 - 1, 0])?,

@@ -100,7 +100,7 @@ impl<I: Isa> Item<'_, I> {
 
         let context = self.visible(&(0..lines));
         for segment in context.start / SEGMENT_TOKENS..context.end.div_ceil(SEGMENT_TOKENS) {
-            for lines in even_pieces(0..lines, I::TILE_ROWS) {
+            for lines in even_pieces(0..lines, I::ROOMY_ROWS) {
                 let visible = self.visible(&lines);
                 let tokens = visible.start.max(segment * SEGMENT_TOKENS)
                     ..visible.end.min((segment + 1) * SEGMENT_TOKENS);
@@ -150,7 +150,7 @@ impl<I: Isa> Item<'_, I> {
             let next =
                 if block + 1 < blocks.end { self.page(block + 1).0 } else { self.page(blocks.start).1 };
             for slot in (0..BLOCK_TOKENS).step_by(tile_width) {
-                let ahead = Prefetch::new(next.at(0, 0).wrapping_add(slot * size), 1);
+                let ahead = &mut Prefetch::new(next.at(0, 0).wrapping_add(slot * size), 1);
                 let mut tile = Tile::<I, ROWS>::zero(self.isa, TILE_VECTORS);
                 // SAFETY: a block is a whole number of tiles, and a segment a whole number of blocks.
                 unsafe {
@@ -219,7 +219,7 @@ impl<I: Isa> Item<'_, I> {
             let tokens = tokens.start.max(block * BLOCK_TOKENS)..tokens.end.min((block + 1) * BLOCK_TOKENS);
             let weights = weights.from(0, tokens.start % SEGMENT_TOKENS);
             for column in (0..width).step_by(TILE_VECTORS * I::LANES) {
-                let ahead = Prefetch::new(next.at(0, 0).wrapping_add(column * BLOCK_TOKENS), 1);
+                let ahead = &mut Prefetch::new(next.at(0, 0).wrapping_add(column * BLOCK_TOKENS), 1);
                 let mut tile = Tile::<I, ROWS>::zero(self.isa, TILE_VECTORS);
                 // SAFETY: `tokens` lies within one block, and the width is a whole number of tiles.
                 unsafe {

@@ -14,6 +14,9 @@ pub trait Isa: Copy + Send + Sync + 'static {
     type Simd: Vectors;
     const LANES: usize = Self::Simd::F32_LANES;
     const TILE_ROWS: usize;
+    /// The tallest tile that leaves a register spare. A taller one spills if its loop is unrolled.
+    const ROOMY_ROWS: usize = Self::TILE_ROWS;
+
     const PANEL_VECTORS: usize;
     const PANEL_WIDTH: usize = Self::PANEL_VECTORS * Self::LANES;
     /// Whether bf16 products should use [`Isa::dot_pairs`], with their inputs rounded to bf16.
@@ -141,8 +144,8 @@ mod x86 {
 
     impl Isa for Avx2 {
         type Simd = V3;
-        // Six rows would fill the registers exactly, and the compiler then spills some.
-        const TILE_ROWS: usize = 5;
+        const TILE_ROWS: usize = 6;
+        const ROOMY_ROWS: usize = 5;
         const PANEL_VECTORS: usize = 2;
 
         #[inline(always)]

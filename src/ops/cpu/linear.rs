@@ -19,6 +19,8 @@ const BLOCK_ROWS: usize = 96;
 const BLOCK_BYTES: usize = 256 << 10;
 /// How far ahead a lone tile fetches.
 const LOOKAHEAD_BYTES: usize = 1024;
+/// Inputs that two streams take turns at, or one block of integers.
+const TURN_INPUTS: usize = 8;
 const MAX_PANEL_WIDTH: usize = 64;
 
 /// Fills all of `out` with `x` times the transposed weights.
@@ -95,18 +97,22 @@ struct Product<'a, I> {
     out: Grid<f32>,
 }
 
-/// One tile's share of a product.
-struct Part {
+/// One tile's share of a product, in each of `STREAMS` panels.
+struct Part<const STREAMS: usize> {
     rows: Range<usize>,
     steps: Range<usize>,
-    weights: *const u8,
-    ahead: Prefetch,
+    /// From the first of the steps on.
+    weights: [*const u8; STREAMS],
+    ahead: [Prefetch; STREAMS],
+    out: [Grid<f32>; STREAMS],
 }
 
 impl<I: Isa> Product<'_, I> {
     /// # Safety
     /// The rows and panels must exist, and no other thread may be working on these panels.
-    unsafe fn block(&self, rows: Range<usize>, panels: Range<usize>) {
+    unsafe fn block(&self, rows: Range<usize>, mut panels: Range<usize>) {
+        // SAFETY: the caller's promise.
+        panels.start += unsafe { self.in_two_streams(&rows, &panels) };
         let step_bytes = I::PANEL_WIDTH * self.weights.format.step().1;
         let tiles =
             even_pieces(rows.clone(), tile_rows::<I>(matches!(self.weights.format, Format::Integers(_))));
@@ -120,92 +126,173 @@ impl<I: Isa> Product<'_, I> {
                         1 => LOOKAHEAD_BYTES,
                         count => (self.steps + index * steps.len() / count) * step_bytes,
                     };
-                    let ahead = Prefetch::new(weights.wrapping_add(distance), tiles.len());
+                    let ahead = [Prefetch::new(weights.wrapping_add(distance), tiles.len())];
+                    let out = [self.out.from(rows.start, panel * I::PANEL_WIDTH)];
+                    let part = Part { rows, steps: steps.clone(), weights: [weights], ahead, out };
                     // SAFETY: the caller's promise.
-                    unsafe { self.part(&Part { rows, steps: steps.clone(), weights, ahead }, panel) }
+                    unsafe { self.part(part, self.weights.outputs - panel * I::PANEL_WIDTH) }
                 }
             }
         }
     }
 
+    /// For so few rows that two tiles fit in the registers, works through both halves of the panels
+    /// at once: a core reads two streams faster than one. Returns how many panels that took care of.
+    ///
     /// # Safety
-    /// As for `block`; earlier steps of the same rows and panel must be done.
+    /// As for `block`.
+    unsafe fn in_two_streams(&self, rows: &Range<usize>, panels: &Range<usize>) -> usize {
+        let most_rows = if matches!(self.weights.format, Format::Floats(_)) { 2 } else { 1 };
+        if rows.len() > most_rows || !self.weights.inputs.is_multiple_of(TURN_INPUTS) {
+            return 0;
+        }
+        let half = panels.end.min(self.weights.outputs / I::PANEL_WIDTH).saturating_sub(panels.start) / 2;
+        for first in panels.start..panels.start + half {
+            let weights = [first, first + half].map(|panel| self.weights.panel(panel).as_ptr());
+            let ahead = weights.map(|weights| Prefetch::new(weights.wrapping_add(LOOKAHEAD_BYTES), 1));
+            let out = [first, first + half].map(|panel| self.out.from(rows.start, panel * I::PANEL_WIDTH));
+            let part = Part { rows: rows.clone(), steps: 0..self.steps, weights, ahead, out };
+            // SAFETY: the caller's promise; these panels are whole.
+            unsafe { self.tiles(&part) }
+        }
+        2 * half
+    }
+
+    /// # Safety
+    /// As for `block`; earlier steps of the same rows and panel must be done, and the output must
+    /// have `columns` from the part's corner on.
     #[inline(always)]
-    unsafe fn part(&self, part: &Part, panel: usize) {
-        let out = self.out.from(part.rows.start, panel * I::PANEL_WIDTH);
-        let columns = self.weights.outputs - panel * I::PANEL_WIDTH;
+    unsafe fn part(&self, part: Part<1>, columns: usize) {
         // SAFETY: a whole tile is written only where the output has room for one.
         unsafe {
             if columns >= I::PANEL_WIDTH {
-                return self.tile(part, out);
+                return self.tiles(&part);
             }
             let mut spare = [0.0; MAX_TILE_ROWS * MAX_PANEL_WIDTH];
-            let spare = Grid::new(spare.as_mut_ptr(), I::PANEL_WIDTH);
+            let (rows, [out], spare) =
+                (part.rows.len(), part.out, Grid::new(spare.as_mut_ptr(), I::PANEL_WIDTH));
             let copy = |from: Grid<f32>, to: Grid<f32>| {
-                (0..part.rows.len())
-                    .for_each(|row| to.at(row, 0).copy_from_nonoverlapping(from.at(row, 0), columns));
+                (0..rows).for_each(|row| to.at(row, 0).copy_from_nonoverlapping(from.at(row, 0), columns))
             };
             copy(out, spare);
-            self.tile(part, spare);
+            self.tiles(&Part { out: [spare], ..part });
             copy(spare, out);
         }
     }
 
     /// # Safety
-    /// As for `part`; `out` must have room for a whole tile.
-    unsafe fn tile(&self, part: &Part, out: Grid<f32>) {
-        let Part { rows, steps, weights, ahead } = part;
-        // The stores at the end would otherwise wait for these lines, and hold up the next tile.
-        (0..rows.len()).for_each(|row| {
-            Prefetch::new(out.at(row, CACHE_LINE / 4 - 1), 1).after_reading(4 * I::PANEL_WIDTH)
+    /// As for `part`; each output must have room for a whole tile.
+    unsafe fn tiles<const STREAMS: usize>(&self, part: &Part<STREAMS>) {
+        // SAFETY: the caller's promise. The condition keeps tiles that never run from being compiled.
+        with_rows!(part.rows.len(), ROWS => unsafe {
+            assert!(STREAMS == 1 || ROWS <= 2);
+            if const { STREAMS == 1 || ROWS <= 2 } {
+                self.tiles_of::<ROWS, STREAMS>(part);
+            }
         });
-        let (isa, x, depth) = (self.isa, self.x.from(rows.start, steps.start * self.step_words), steps.len());
-        macro_rules! accumulate {
-            (|$tile:ident| $add:expr $(, $counts:literal)*) => {
-                // SAFETY: the caller's promise; panels are padded to their full width.
-                with_rows!(rows.len(), ROWS => vectorized!(isa, unsafe {
-                    let mut $tile = Tile::<I, ROWS>::zero(isa, I::PANEL_VECTORS);
-                    if steps.start > 0 {
-                        $tile.load(out);
+    }
+
+    /// # Safety
+    /// As for `tiles`.
+    #[inline(always)]
+    unsafe fn tiles_of<const ROWS: usize, const STREAMS: usize>(&self, part: &Part<STREAMS>) {
+        macro_rules! in_format {
+            ($($format:pat $(if $condition:expr)? => $constant:expr,)+) => {
+                match self.weights.format {
+                    // SAFETY: the caller's promise.
+                    $($format $(if $condition)? => vectorized!(self.isa, unsafe { self.accumulate::<ROWS, STREAMS>($constant, part) }),)+
+                    _ => unreachable!("a tile of {ROWS} rows of integers"),
+                }
+            };
+        }
+        in_format! {
+            Format::Floats(Precision::Bf16) => Format::Floats(Precision::Bf16),
+            Format::Floats(Precision::F16) => Format::Floats(Precision::F16),
+            Format::Floats(Precision::F32) => Format::Floats(Precision::F32),
+            Format::Integers(Quantization::Q8) if ROWS <= quantized::TILE_ROWS => Format::Integers(Quantization::Q8),
+            Format::Integers(Quantization::Q4) if ROWS <= quantized::TILE_ROWS => Format::Integers(Quantization::Q4),
+        }
+    }
+
+    /// `format` is the weights' own, as a constant, so that each gets a loop of its own.
+    ///
+    /// # Safety
+    /// As for `tiles`.
+    #[inline(always)]
+    unsafe fn accumulate<const ROWS: usize, const STREAMS: usize>(
+        &self,
+        format: Format,
+        part: &Part<STREAMS>,
+    ) {
+        let (x, depth) = (self.x.from(part.rows.start, part.steps.start * self.step_words), part.steps.len());
+        let mut tiles = [Tile::<I, ROWS>::zero(self.isa, I::PANEL_VECTORS); STREAMS];
+        let mut ahead = part.ahead;
+        // SAFETY: the caller's promise; panels are padded to their full width.
+        unsafe {
+            for (tile, out) in tiles.iter_mut().zip(part.out) {
+                if part.steps.start > 0 {
+                    tile.load(out);
+                }
+                // The stores at the end would otherwise wait for these lines, and hold up the next tile.
+                for row in 0..ROWS {
+                    Prefetch::new(out.at(row, CACHE_LINE / 4 - 1), 1).after_reading(4 * I::PANEL_WIDTH);
+                }
+            }
+            match (&mut tiles[..], &mut ahead[..]) {
+                ([first, second], [first_ahead, second_ahead]) => {
+                    let turn = TURN_INPUTS.div_ceil(format.step().0);
+                    for start in (0..depth / turn).map(|index| index * turn) {
+                        self.add(format, first, x, part.weights[0], (start, turn), first_ahead);
+                        self.add(format, second, x, part.weights[STREAMS - 1], (start, turn), second_ahead);
                     }
-                    $add;
-                    $tile.store(out);
-                }) $(, $counts)*)
-            };
+                }
+                (tiles, ahead) => {
+                    self.add(format, &mut tiles[0], x, part.weights[0], (0, depth), &mut ahead[0])
+                }
+            }
+            for (tile, out) in tiles.iter_mut().zip(part.out) {
+                if matches!(format, Format::Integers(_)) && part.steps.end == self.steps {
+                    tile.scale_rows(x.from(0, depth * self.step_words));
+                }
+                tile.store(out);
+            }
         }
-        macro_rules! accumulate_integers {
-            ($layout:expr) => {
-                accumulate!(
-                    |tile| {
-                        quantized::multiply((isa, $layout), &mut tile.sums, x, *weights, depth, *ahead);
-                        if steps.end == self.steps {
-                            tile.scale_rows(x.from(0, depth * self.step_words));
-                        }
-                    },
-                    1,
-                    2,
-                    3,
-                    4
-                )
-            };
-        }
-        // Made inside each tile, where its stride is then a constant.
-        let panel = || Grid::new(*weights, I::PANEL_WIDTH);
-        match self.weights.format {
-            Format::Floats(Precision::Bf16) if I::DOTS_PAIRS => {
-                accumulate!(|tile| tile.dot_pairs(x.cast(), panel().cast(), depth, *ahead))
+    }
+
+    /// Adds `steps` steps from number `first` on, counted from `x` and from `weights`.
+    ///
+    /// # Safety
+    /// Both must be valid that far.
+    #[inline(always)]
+    unsafe fn add<const ROWS: usize>(
+        &self,
+        format: Format,
+        tile: &mut Tile<I, ROWS>,
+        x: Grid<f32>,
+        weights: *const u8,
+        (first, steps): (usize, usize),
+        ahead: &mut Prefetch,
+    ) {
+        let x = x.from(0, first * self.step_words);
+        let panel = Grid::new(weights.wrapping_add(first * I::PANEL_WIDTH * format.step().1), I::PANEL_WIDTH);
+        // SAFETY: the caller's promise.
+        unsafe {
+            match format {
+                Format::Floats(Precision::Bf16) if I::DOTS_PAIRS => {
+                    tile.dot_pairs(x.cast(), panel.cast(), steps, ahead)
+                }
+                Format::Floats(Precision::Bf16) => tile.multiply_pairs(x, panel.cast(), steps, ahead),
+                Format::Floats(Precision::F16) => tile.multiply(x, panel.cast::<f16>(), 2 * steps, ahead),
+                Format::Floats(Precision::F32) => tile.multiply(x, panel.cast::<f32>(), 2 * steps, ahead),
+                Format::Integers(bits) => quantized::multiply(
+                    (self.isa, Layout::of(bits)),
+                    &mut tile.sums,
+                    x,
+                    panel.at(0, 0),
+                    steps,
+                    ahead,
+                ),
             }
-            Format::Floats(Precision::Bf16) => {
-                accumulate!(|tile| tile.multiply_pairs(x, panel().cast(), depth, *ahead))
-            }
-            Format::Floats(Precision::F16) => {
-                accumulate!(|tile| tile.multiply(x, panel().cast::<f16>(), 2 * depth, *ahead))
-            }
-            Format::Floats(Precision::F32) => {
-                accumulate!(|tile| tile.multiply(x, panel().cast::<f32>(), 2 * depth, *ahead))
-            }
-            Format::Integers(Quantization::Q8) => accumulate_integers!(Layout::Q8),
-            Format::Integers(Quantization::Q4) => accumulate_integers!(Layout::Q4),
         }
     }
 }

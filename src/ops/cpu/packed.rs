@@ -27,6 +27,7 @@ pub enum Format {
 
 impl Format {
     /// The fewest inputs that a product can stop after, and their bytes for each output.
+    #[inline(always)]
     pub fn step(self) -> (usize, usize) {
         match self {
             Self::Floats(precision) => (2, 2 * precision.bytes()),

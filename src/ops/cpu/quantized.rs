@@ -32,6 +32,7 @@ impl Layout {
     pub const Q8: Self = Self { bits: 8, block: 32, has_minimum: false };
     pub const Q4: Self = Self { bits: 4, block: 32, has_minimum: true };
 
+    #[inline(always)]
     pub fn of(quantization: Quantization) -> Self {
         match quantization {
             Quantization::Q8 => Self::Q8,
@@ -133,7 +134,7 @@ pub unsafe fn multiply<I: Isa, const ROWS: usize>(
     x: Grid<f32>,
     weights: *const u8,
     blocks: usize,
-    mut ahead: Prefetch,
+    ahead: &mut Prefetch,
 ) {
     let (simd, vectors, pairs_per_word) = (isa.simd(), I::PANEL_VECTORS, 16 / layout.bits);
     let mask = simd.splat_u32s(layout.top_level() * 0x0001_0001);

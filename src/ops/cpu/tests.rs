@@ -47,7 +47,7 @@ proptest! {
     ) {
         let x = synthetic(rows, 2 * pairs, 0, &Device::Cpu).unwrap();
         for (alone, crowded) in levels(1).zip(levels(3)) {
-            let weights = alone.load_linear(&Synthetic { precision, rows: 70, columns: 2 * pairs }, quantization).unwrap();
+            let weights = alone.load_linear(&Synthetic { precision, rows: 330, columns: 2 * pairs }, quantization).unwrap();
             let singly = (0..rows).flat_map(|row| bits(&alone.linear(&x.narrow(0, row, 1).unwrap(), &weights).unwrap()));
             prop_assert!(singly.eq(bits(&crowded.linear(&x, &weights).unwrap())), "{}", alone.level);
         }

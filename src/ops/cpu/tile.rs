@@ -62,7 +62,8 @@ impl<T> Grid<T> {
     /// before at every step of a loop.
     #[inline(always)]
     pub fn rows<const ROWS: usize>(&self) -> [*mut T; ROWS] {
-        black_box(std::array::from_fn(|row| self.at(row, 0)))
+        let rows = std::array::from_fn(|row| self.at(row, 0));
+        if ROWS > 2 { black_box(rows) } else { rows }
     }
 
     /// The same corner and the same stride, counted in another type.
@@ -116,14 +117,30 @@ impl Prefetch {
 macro_rules! for_steps {
     ($step:ident in $depth:expr, $ahead:ident by $bytes:expr, $body:block) => {
         const UNROLL: usize = 4;
-        for turn in 0..$depth / UNROLL {
+        let turns = if ROWS <= I::ROOMY_ROWS { $depth / UNROLL } else { 0 };
+        for turn in 0..turns {
             $ahead.after_reading(UNROLL * $bytes);
-            { let $step = UNROLL * turn; $body }
-            { let $step = UNROLL * turn + 1; $body }
-            { let $step = UNROLL * turn + 2; $body }
-            { let $step = UNROLL * turn + 3; $body }
+            {
+                let $step = UNROLL * turn;
+                $body
+            }
+            {
+                let $step = UNROLL * turn + 1;
+                $body
+            }
+            {
+                let $step = UNROLL * turn + 2;
+                $body
+            }
+            {
+                let $step = UNROLL * turn + 3;
+                $body
+            }
         }
-        for $step in $depth / UNROLL * UNROLL..$depth $body
+        for $step in turns * UNROLL..$depth {
+            $ahead.after_reading($bytes);
+            $body
+        }
     };
 }
 
@@ -155,6 +172,7 @@ impl Element for f16 {
 /// # Safety
 /// For every method, each grid must be valid over the tile's rows, width and the given depth, and
 /// no other thread may be writing there.
+#[derive(Clone, Copy)]
 pub struct Tile<I: Isa, const ROWS: usize> {
     isa: I,
     vectors: usize,
@@ -214,7 +232,7 @@ impl<I: Isa, const ROWS: usize> Tile<I, ROWS> {
         left: Grid<f32>,
         right: Grid<E>,
         depth: usize,
-        mut ahead: Prefetch,
+        ahead: &mut Prefetch,
     ) {
         let (left, mut factors) = (left.rows::<ROWS>(), self.sums[0]);
         for_steps!(step in depth, ahead by self.vectors * I::LANES * size_of::<E>(), {
@@ -235,16 +253,21 @@ impl<I: Isa, const ROWS: usize> Tile<I, ROWS> {
         left: Grid<f32>,
         right: Grid<u32>,
         pairs: usize,
-        mut ahead: Prefetch,
+        ahead: &mut Prefetch,
     ) {
         let (left, mut factors) = (left.rows::<ROWS>(), self.sums[0]);
 
+        // With no register to keep the pairs in between their halves, reading them twice beats
+        // spilling them. The compiler does that only if it cannot tell that the address is the same.
+        let again =
+            if ROWS <= I::ROOMY_ROWS { right } else { Grid::new(black_box(right.at(0, 0)), right.stride) };
         for_steps!(step in pairs, ahead by self.vectors * size_of::<Pairs<I>>(), {
             for half in 0..2 {
                 // SAFETY: see `Tile`.
                 unsafe {
                     for vector in 0..self.vectors {
-                        let both = right.at(step, vector * I::LANES).cast::<Pairs<I>>().read_unaligned();
+                        let source = [right, again][half].at(step, vector * I::LANES);
+                        let both = source.cast::<Pairs<I>>().read_unaligned();
                         factors[vector] = self.isa.split_pairs(both)[half];
                     }
                     self.add_outer_product(left, 2 * step + half, factors);
@@ -255,7 +278,13 @@ impl<I: Isa, const ROWS: usize> Tile<I, ROWS> {
 
     /// As `multiply_pairs`, where `left` holds bf16 pairs too.
     #[inline(always)]
-    pub unsafe fn dot_pairs(&mut self, left: Grid<u32>, right: Grid<u32>, pairs: usize, mut ahead: Prefetch) {
+    pub unsafe fn dot_pairs(
+        &mut self,
+        left: Grid<u32>,
+        right: Grid<u32>,
+        pairs: usize,
+        ahead: &mut Prefetch,
+    ) {
         let (simd, left) = (self.isa.simd(), left.rows::<ROWS>());
         let mut factors = [simd.splat_u32s(0); MAX_TILE_VECTORS];
         for_steps!(step in pairs, ahead by self.vectors * size_of::<Pairs<I>>(), {
