@@ -225,37 +225,67 @@ impl<I: Isa> Product<'_, I> {
         part: &Part<STREAMS>,
     ) {
         let (x, depth) = (self.x.from(part.rows.start, part.steps.start * self.step_words), part.steps.len());
-        let mut tiles = [Tile::<I, ROWS>::zero(self.isa, I::PANEL_VECTORS); STREAMS];
-        let mut ahead = part.ahead;
+        // Named, and not in an array, which the compiler would keep in memory.
+        let (mut first_ahead, mut last_ahead) = (part.ahead[0], part.ahead[STREAMS - 1]);
         // SAFETY: the caller's promise; panels are padded to their full width.
         unsafe {
-            for (tile, out) in tiles.iter_mut().zip(part.out) {
-                if part.steps.start > 0 {
-                    tile.load(out);
+            let mut first = self.open::<ROWS>(part.out[0], part.steps.start);
+            if STREAMS == 1 {
+                self.add(format, &mut first, x, part.weights[0], (0, depth), &mut first_ahead);
+            } else {
+                let mut last = self.open::<ROWS>(part.out[STREAMS - 1], part.steps.start);
+                let turn = TURN_INPUTS.div_ceil(format.step().0);
+                for index in 0..depth / turn {
+                    self.add(format, &mut first, x, part.weights[0], (index * turn, turn), &mut first_ahead);
+                    self.add(
+                        format,
+                        &mut last,
+                        x,
+                        part.weights[STREAMS - 1],
+                        (index * turn, turn),
+                        &mut last_ahead,
+                    );
                 }
-                // The stores at the end would otherwise wait for these lines, and hold up the next tile.
-                for row in 0..ROWS {
-                    Prefetch::new(out.at(row, CACHE_LINE / 4 - 1), 1).after_reading(4 * I::PANEL_WIDTH);
-                }
+                self.close(format, last, part, STREAMS - 1);
             }
-            match (&mut tiles[..], &mut ahead[..]) {
-                ([first, second], [first_ahead, second_ahead]) => {
-                    let turn = TURN_INPUTS.div_ceil(format.step().0);
-                    for start in (0..depth / turn).map(|index| index * turn) {
-                        self.add(format, first, x, part.weights[0], (start, turn), first_ahead);
-                        self.add(format, second, x, part.weights[STREAMS - 1], (start, turn), second_ahead);
-                    }
-                }
-                (tiles, ahead) => {
-                    self.add(format, &mut tiles[0], x, part.weights[0], (0, depth), &mut ahead[0])
-                }
+            self.close(format, first, part, 0);
+        }
+    }
+
+    /// A tile with the sums of the steps before `first_step`.
+    ///
+    /// # Safety
+    /// `out` must have room for the tile.
+    #[inline(always)]
+    unsafe fn open<const ROWS: usize>(&self, out: Grid<f32>, first_step: usize) -> Tile<I, ROWS> {
+        // The stores at the end would otherwise wait for these lines, and hold up the next tile.
+        for row in 0..ROWS {
+            Prefetch::new(out.at(row, CACHE_LINE / 4 - 1), 1).after_reading(4 * I::PANEL_WIDTH);
+        }
+        let mut tile = Tile::zero(self.isa, I::PANEL_VECTORS);
+        if first_step > 0 {
+            // SAFETY: the caller's promise.
+            unsafe { tile.load(out) };
+        }
+        tile
+    }
+
+    /// # Safety
+    /// As for `tiles`.
+    #[inline(always)]
+    unsafe fn close<const ROWS: usize, const STREAMS: usize>(
+        &self,
+        format: Format,
+        mut tile: Tile<I, ROWS>,
+        part: &Part<STREAMS>,
+        stream: usize,
+    ) {
+        // SAFETY: the caller's promise; a row of rounded activations ends with its scale.
+        unsafe {
+            if matches!(format, Format::Integers(_)) && part.steps.end == self.steps {
+                tile.scale_rows(self.x.from(part.rows.start, self.steps * self.step_words));
             }
-            for (tile, out) in tiles.iter_mut().zip(part.out) {
-                if matches!(format, Format::Integers(_)) && part.steps.end == self.steps {
-                    tile.scale_rows(x.from(0, depth * self.step_words));
-                }
-                tile.store(out);
-            }
+            tile.store(part.out[stream]);
         }
     }
 

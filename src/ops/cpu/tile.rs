@@ -172,7 +172,6 @@ impl Element for f16 {
 /// # Safety
 /// For every method, each grid must be valid over the tile's rows, width and the given depth, and
 /// no other thread may be writing there.
-#[derive(Clone, Copy)]
 pub struct Tile<I: Isa, const ROWS: usize> {
     isa: I,
     vectors: usize,
