@@ -8,7 +8,7 @@ use super::task::{Rank, Task};
 use crate::model::{BlockId, ModelInfo};
 
 /// The prompt work, in tokens at position 0, that one step may add to the wait of running streams.
-const WORK_BESIDE_DECODES: usize = 128;
+const WORK_BESIDE_DECODES: usize = 96;
 /// Fewer rows than this would not pay for reading the weights.
 const SMALLEST_CHUNK: usize = 16;
 

@@ -211,7 +211,7 @@ fn prompts_are_read_in_large_chunks_alone_and_in_small_ones_beside_a_stream() {
     let _long = rig.submit(&job(2000, 1, 1));
     let steps = [(); 3].map(|()| rig.step());
     // Chunks shrink as attention makes each token dearer.
-    assert_eq!(steps, [[(600, 1), (0, 128)], [(601, 1), (128, 113)], [(602, 1), (241, 103)]]);
+    assert_eq!(steps, [[(600, 1), (0, 96)], [(601, 1), (96, 87)], [(602, 1), (183, 81)]]);
 }
 
 #[test]
