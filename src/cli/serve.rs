@@ -78,6 +78,10 @@ pub fn assemble(
     let limits = Limits { sequences: flags.max_num_seqs, batch_tokens: flags.max_num_batched_tokens };
     let speculation = match (&flags.draft_model, flags.speculate) {
         (Some(name), _) => {
+            ensure!(
+                model.info().free_rows > 1,
+                "--draft-model needs the tuned kernels; drop it or --kernels portable"
+            );
             Speculation::DraftModel(load_draft_model(name, flags, model.info().blocks, &tokenizer, &workers)?)
         }
         (None, Speculate::Ngram) => Speculation::Ngram,

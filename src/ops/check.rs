@@ -53,7 +53,9 @@ impl Case {
             let held = ops.lookup(&weights, &Vec::from_iter(0..self.outputs as u32))?;
             let step = 4.0 / (matrix.columns as f32).sqrt() / levels;
             ensure_close(&name, &held, &matrix.to_tensor(ops.device())?, step)?;
-            ensure_close(&name, &ops.linear(&x, &weights)?, &x.matmul(&held.t()?)?, 3e-4)?;
+            for x in heights(&x)? {
+                ensure_close(&name, &ops.linear(&x, &weights)?, &x.matmul(&held.t()?)?, 3e-4)?;
+            }
         }
         Ok(())
     }
@@ -83,8 +85,10 @@ impl Case {
         for precision in Precision::ALL {
             let weights =
                 ops.load_linear(&Synthetic { precision, rows: self.outputs, columns: self.inputs }, None)?;
-            results.push((format!("linear ({precision:?})"), ops.linear(&x, &weights)?));
-            results.push((format!("linear ({precision:?})"), ops.linear(&x.narrow(0, 0, 1)?, &weights)?));
+
+            for x in heights(&x)? {
+                results.push((format!("linear ({precision:?})"), ops.linear(&x, &weights)?));
+            }
             results.push((
                 format!("lookup ({precision:?})"),
                 ops.lookup(&weights, &[self.outputs as u32 - 1, 0])?,
@@ -114,6 +118,12 @@ impl Case {
         }
         ops.attention(qkv, &mut cache, layer, &runs)
     }
+}
+
+/// All of `x`, and its first few rows: each height of tile has code of its own.
+fn heights(x: &Tensor) -> Result<Vec<Tensor>> {
+    let rows = x.dim(0)?;
+    (1..rows.min(7)).chain([rows]).map(|rows| Ok(x.narrow(0, 0, rows)?)).collect()
 }
 
 fn ensure_close(name: &str, actual: &Tensor, expected: &Tensor, tolerance: f32) -> Result<()> {

@@ -148,4 +148,8 @@ fn flags_that_cannot_be_met_are_named() {
         &["missing.jinja", "--chat-template"],
     );
     fails(serve(folder.path()).args(["--chat-template", "{% if %}"]), &["chat template is broken"]);
+    fails(
+        serve(folder.path()).args(["--kernels", "portable", "--draft-model", "any"]),
+        &["--draft-model", "tuned kernels"],
+    );
 }

@@ -17,6 +17,7 @@ mod tests;
 mod tile;
 
 use std::mem::MaybeUninit;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -47,7 +48,8 @@ impl Cpu {
 
     /// This level if its results are right on a small case, and otherwise the generic one.
     pub fn checked(self) -> Result<Self> {
-        match Case::start_up().check(&self) {
+        let outcome = catch_unwind(AssertUnwindSafe(|| Case::start_up().check(&self)));
+        match outcome.unwrap_or_else(|_| bail!("a kernel panics")) {
             Ok(()) => Ok(self),
             Err(error) if self.level == Level::Generic => {
                 bail!("{error:#} on this CPU; use --kernels portable")
