@@ -21,7 +21,7 @@ def first_table() -> list[dict[str, str]]:
 def main() -> None:
     parts, y = [], GAP
     for row in first_table():
-        speeds = {name: float(row[name]) for name in COLOURS}
+        speeds = {name: float(row[name]) for name in COLOURS if row[name]}
         parts.append(f'<text x="8" y="{y + 1.8 * BAR}" font-weight="bold">{escape(row["Workload"])}</text>')
         for name, speed in speeds.items():
             width = round(WIDTH * speed / max(speeds.values()))
