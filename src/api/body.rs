@@ -1,54 +1,85 @@
 //! A request's JSON, from which each typed group of fields takes its own. What is left over is unknown.
 
 use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Instant;
 
-use axum::body::Bytes;
 use axum::extract::{FromRequest, Request};
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::Response;
+use futures_util::StreamExt;
 use serde::de::{self, DeserializeOwned, Visitor};
 use serde_json::{Map, Value};
 
 use super::error::{ApiError, Result};
+use super::queue::Ticket;
+use super::service::loaded;
+use super::{RequestLimits, ServiceSlot};
 use crate::json;
 
-pub const MAX_BYTES: usize = 32 << 20;
 const MAX_IGNORED_NAMES: usize = 32;
 const MAX_IGNORED_NAME_BYTES: usize = 64;
 
-/// A body that is not parsed yet, since that is too slow for the threads that serve connections.
-pub struct RawBody {
-    bytes: Bytes,
-    request_id: Option<String>,
+/// When a request's headers came, and by when its body must.
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub time: Instant,
+    pub deadline: tokio::time::Instant,
 }
 
-impl<S: Send + Sync> FromRequest<S> for RawBody {
+/// What a request holds from its arrival to its end.
+pub struct Admission {
+    pub arrived: Instant,
+    pub ticket: Ticket,
+}
+
+/// A body that is not parsed yet, since that is too slow for the threads that serve connections.
+pub struct RawBody {
+    bytes: Vec<u8>,
+    request_id: Option<String>,
+    pub admission: Arc<Admission>,
+}
+
+pub fn request_id(headers: &HeaderMap) -> Option<String> {
+    headers.get("x-request-id").map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned())
+}
+
+impl FromRequest<ServiceSlot> for RawBody {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self> {
-        let request_id = request
-            .headers()
-            .get("x-request-id")
-            .map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
-        let bytes =
-            Bytes::from_request(request, state).await.map_err(|rejection| match rejection.status() {
-                status @ StatusCode::PAYLOAD_TOO_LARGE => {
-                    ApiError::new(status, format!("the body is over {MAX_BYTES} bytes"))
-                }
-                _ => ApiError::new(StatusCode::BAD_REQUEST, rejection.body_text()),
+    async fn from_request(request: Request, slot: &ServiceSlot) -> Result<Self> {
+        let (service, (head, body)) = (loaded(slot)?, request.into_parts());
+        let Arrival { time, deadline } = *head.extensions.get().expect("the outermost layer notes it");
+        let announced =
+            head.headers.get(header::CONTENT_LENGTH).and_then(|len| len.to_str().ok()?.parse().ok());
+        service.limits.check_body(announced.unwrap_or(0))?;
+        let (ticket, mut bytes, mut pieces) = (service.queue.ticket(), Vec::new(), body.into_data_stream());
+        let too_slow = |_| {
+            ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time (--read-timeout)")
+        };
+        while let Some(piece) = tokio::time::timeout_at(deadline, pieces.next()).await.map_err(too_slow)? {
+            let piece = piece.map_err(|error| {
+                ApiError::new(StatusCode::BAD_REQUEST, format!("the body is cut off: {error}"))
             })?;
-        Ok(Self { bytes, request_id })
+            service.limits.check_body(bytes.len() + piece.len())?;
+            ticket.hold(piece.len())?;
+            bytes.extend_from_slice(&piece);
+        }
+        let admission = Arc::new(Admission { arrived: time, ticket });
+        Ok(Self { bytes, request_id: request_id(&head.headers), admission })
     }
 }
 
 impl RawBody {
-    pub fn parse(self) -> Result<Body> {
+    pub fn parse(self, limits: &RequestLimits) -> Result<Body> {
         let broken = |problem| {
             ApiError::new(StatusCode::BAD_REQUEST, format!("the body is not a JSON object: {problem}"))
         };
+        limits.check_json(&self.bytes)?;
         match json::parse(&self.bytes).map_err(|error| broken(error.to_string()))? {
             Value::Object(mut fields) => {
                 json::tidy(&mut fields);
+                limits.check_schemas(&fields)?;
                 Ok(Body { fields, ignored: Vec::new(), request_id: self.request_id })
             }
             _ => Err(broken("it is JSON of another kind".to_owned())),

@@ -3,9 +3,9 @@
 use std::fmt::Display;
 use std::ops::{Bound, RangeBounds};
 
-use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use serde_json::{Value, json};
 
 use crate::engine::Failure;
@@ -24,13 +24,22 @@ pub struct ApiError {
     message: String,
     param: Option<String>,
     code: Option<&'static str>,
+    /// Whether the engine took the request, which then has its own line in the log.
+    was_started: bool,
+}
+
+/// Marks a response for the log, with what may be said there.
+#[derive(Clone)]
+pub struct Refusal {
+    pub param: Option<String>,
+    pub code: Option<&'static str>,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, message: impl Display) -> Self {
         let mut message = message.to_string();
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        Self { status, message, param: None, code: None }
+        Self { status, message, param: None, code: None, was_started: false }
     }
 
     /// A 400 that names the field, in `param` and in the message.
@@ -55,7 +64,11 @@ impl ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let retry = (self.status == StatusCode::SERVICE_UNAVAILABLE).then_some([(header::RETRY_AFTER, "1")]);
-        (self.status, retry, Json(self.body())).into_response()
+        let scheme =
+            (self.status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        let refusal =
+            (!self.was_started).then(|| Extension(Refusal { param: self.param.clone(), code: self.code }));
+        (self.status, retry, scheme, refusal, Json(self.body())).into_response()
     }
 }
 
@@ -68,14 +81,15 @@ impl From<FieldError> for ApiError {
 
 impl From<Failure> for ApiError {
     fn from(failure: Failure) -> Self {
-        match failure {
+        let error = match failure {
             Failure::Sampling(SamplingError::NoValidToken) => {
                 Self::new(StatusCode::BAD_REQUEST, failure).code("no_valid_token")
             }
             Failure::Sampling(SamplingError::Grammar(_)) => Self::new(StatusCode::BAD_REQUEST, failure),
             Failure::EngineStopped => Self::new(StatusCode::SERVICE_UNAVAILABLE, failure),
             _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, failure),
-        }
+        };
+        Self { was_started: true, ..error }
     }
 }
 

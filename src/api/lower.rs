@@ -21,6 +21,7 @@ use crate::text::{StopStrings, TextRules, TokenId};
 
 const MAX_CHOICES: i64 = 128;
 const MAX_STOP_STRINGS: usize = 32;
+const MAX_STOP_BYTES: usize = 64 << 10;
 const MAX_PROMPT_ENTRIES: usize = 1 << 20;
 const MAX_SALT_CHARACTERS: usize = 1024;
 
@@ -68,6 +69,7 @@ pub fn lower(service: &Service, body: &mut Body, route: Route) -> Result<(Reques
     let sampling: SamplingFields = body.read()?;
 
     let choices = within("n", n.unwrap_or(1), 1..=MAX_CHOICES)? as usize;
+    service.limits.check_choices(route.prompts.len(), choices)?;
     refuse_foreign(body, choices)?;
     let is_streamed = stream.unwrap_or(false);
     require!(is_streamed || stream_options.is_none(), "stream_options", "needs `stream`");
@@ -242,5 +244,10 @@ fn stop_strings(stops: Vec<String>) -> Result<StopStrings> {
         stops.len()
     );
     require!(stops.iter().all(|stop| !stop.is_empty()), "stop", "no string may be empty");
+    require!(
+        stops.iter().all(|stop| stop.len() <= MAX_STOP_BYTES),
+        "stop",
+        "no string may be over {MAX_STOP_BYTES} bytes"
+    );
     Ok(StopStrings::new(stops))
 }

@@ -8,38 +8,40 @@ mod embeds;
 mod error;
 mod fields;
 mod guidance;
+mod job;
 mod labels;
+mod limits;
 mod lower;
 mod messages;
+mod metrics;
 mod prompts;
+mod queue;
 mod reply;
 mod sampling;
+mod server;
 mod service;
 mod tools;
 mod utility;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
-use axum::http::{Method, StatusCode, Uri};
 use axum::routing::{get, post};
-use axum::serve::ListenerExt;
+use tokio::sync::SetOnce;
 
 pub use self::body::field_names;
-use self::error::ApiError;
 pub use self::fields::{GenerationFields, SamplingDefaults, SamplingFields};
+pub use self::limits::RequestLimits;
+pub use self::metrics::Metrics;
+pub use self::queue::Queue;
+pub use self::server::{Access, ApiKey, ServerOptions, serve};
 pub use self::service::Service;
 
-/// Empty while the model loads, when every route but `/version` answers 503.
-pub type ServiceSlot = Arc<OnceLock<Arc<Service>>>;
+/// Empty while the model loads, when every route that needs the model answers 503.
+pub type ServiceSlot = Arc<SetOnce<Arc<Service>>>;
 
-pub async fn serve(listener: tokio::net::TcpListener, service: ServiceSlot) -> std::io::Result<()> {
-    // A stream's small chunks must not wait for each other. If this fails they are only slower.
-    axum::serve(listener.tap_io(|stream| _ = stream.set_nodelay(true)), router(service)).await
-}
-
-fn router(service: ServiceSlot) -> Router {
+/// The routes that need the API key, if there is one.
+fn keyed_routes() -> Router<ServiceSlot> {
     Router::new()
         .route("/v1/completions", post(completions::create))
         .route("/completions", post(completions::create_with_logprobs))
@@ -48,14 +50,12 @@ fn router(service: ServiceSlot) -> Router {
         .route("/v1/models/{*model}", get(utility::model))
         .route("/tokenize", post(utility::tokenize))
         .route("/detokenize", post(utility::detokenize))
+}
+
+/// The routes that need no key.
+fn open_routes() -> Router<ServiceSlot> {
+    Router::new()
         .route("/health", get(utility::health))
         .route("/version", get(utility::version))
-        .fallback(async |uri: Uri| {
-            ApiError::new(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path()))
-        })
-        .method_not_allowed_fallback(async |method: Method, uri: Uri| {
-            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("{} does not take {method}", uri.path()))
-        })
-        .layer(DefaultBodyLimit::max(body::MAX_BYTES))
-        .with_state(service)
+        .route("/metrics", get(metrics::report))
 }

@@ -8,8 +8,7 @@ use super::lower::Route;
 use crate::engine::{Prompt, PromptInput, Search, most_beam_tokens};
 use crate::text::TokenId;
 
-/// About a million tokens. Tokenizing takes memory many times the text's size.
-const MAX_TEXT_BYTES: usize = 4 << 20;
+/// Tokenizing takes memory many times the text's size.
 const LONG_TEXT_BYTES: usize = 256 << 10;
 /// Beyond `min_tokens`, for a completion that sets no limit.
 const DEFAULT_TOKENS: usize = 16;
@@ -25,10 +24,11 @@ impl Service {
         text: &str,
         encode: impl FnOnce() -> anyhow::Result<Vec<TokenId>>,
     ) -> Result<Vec<TokenId>> {
-        if text.len() > MAX_TEXT_BYTES {
+        let limit = self.limits.prompt_bytes;
+        if text.len() > limit {
             return Err(too_long(
                 param,
-                format!("has {} bytes of text, and the limit is {MAX_TEXT_BYTES}", text.len()),
+                format!("has {} bytes of text, and the limit is {limit} (--max-prompt-size)", text.len()),
             ));
         }
         static LONG_TEXTS: Mutex<()> = Mutex::new(());

@@ -5,19 +5,22 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
-use axum::response::sse::{self, Sse};
+use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::body::{Body, RawBody};
 use super::error::Result;
 use super::guidance::Readers;
+use super::job::Job;
 use super::labels::Labels;
 use super::service::{Ready, Service, blocking};
-use crate::engine::{Event, Events, Finish, Output, PromptInput, Request};
+use crate::engine::{Event, Finish, Output, PromptInput, Request};
 use crate::sampling::Scored;
 use crate::text::{Stop, TokenId};
 
@@ -68,8 +71,10 @@ pub async fn generate<D: Dialect>(
     body: RawBody,
     prepare: impl FnOnce(&Service, &mut Body) -> Result<(Request, Delivery, D)> + Send + 'static,
 ) -> Result<Response> {
+    let admission = Arc::clone(&body.admission);
     let ((request, delivery, dialect), ignored) = ready.prepare(body, prepare).await?;
-    let events = ready.0.engine.submit(request);
+    let events =
+        Job::start(&ready.0, request, admission, &format!("{}{}", D::ID_PREFIX, delivery.id)).await?;
     let reply = Reply {
         model: ready.0.names[0].clone(),
         created: chrono::Utc::now().timestamp(),
@@ -78,8 +83,11 @@ pub async fn generate<D: Dialect>(
         delivery,
         dialect,
     };
-    let response =
-        if reply.delivery.streaming.is_some() { reply.stream(events) } else { reply.collect(events).await? };
+    let response = if reply.delivery.streaming.is_some() {
+        reply.stream(events, ready.0.keep_alive)
+    } else {
+        reply.collect(events).await?
+    };
     Ok(ignored.add_to(response))
 }
 
@@ -102,7 +110,7 @@ struct Choice<Draft> {
 }
 
 impl<D: Dialect> Reply<D> {
-    async fn collect(mut self, mut events: Events) -> Result<Response> {
+    async fn collect(mut self, mut events: Job) -> Result<Response> {
         while let Some(event) = events.next().await {
             self.absorb(event)?;
         }
@@ -116,20 +124,24 @@ impl<D: Dialect> Reply<D> {
         .await
     }
 
-    fn stream(self, events: Events) -> Response {
+    /// An error is the last item.
+    fn chunks(self, events: Job) -> impl Stream<Item = Result<Value>> {
         let batches = stream::unfold(Some((self, events)), async |state| {
             let (mut reply, mut events) = state?;
             Some(match events.next().await.map(|event| reply.absorb(event)) {
-                Some(Ok(chunks)) => (chunks, Some((reply, events))),
-                Some(Err(error)) => (vec![error.body()], None),
-                None => (Vec::from_iter(reply.usage_chunk()), None),
+                Some(Ok(chunks)) => (chunks.into_iter().map(Ok).collect(), Some((reply, events))),
+                Some(Err(error)) => (vec![Err(error)], None),
+                None => (Vec::from_iter(reply.usage_chunk().map(Ok)), None),
             })
         });
-        let data = batches
-            .flat_map(stream::iter)
-            .map(|chunk| chunk.to_string())
-            .chain(stream::iter(["[DONE]".to_owned()]));
-        Sse::new(data.map(|data| Ok::<_, Infallible>(sse::Event::default().data(data)))).into_response()
+        batches.flat_map(stream::iter)
+    }
+
+    fn stream(self, events: Job, keep_alive: Duration) -> Response {
+        let data = self.chunks(events).map(|chunk| chunk.unwrap_or_else(|error| error.body()).to_string());
+        let data = data.chain(stream::iter(["[DONE]".to_owned()]));
+        let events = data.map(|data| Ok::<_, Infallible>(sse::Event::default().data(data)));
+        Sse::new(events).keep_alive(KeepAlive::new().interval(keep_alive)).into_response()
     }
 
     /// Returns the chunks that the event gives rise to, in a stream.
@@ -137,7 +149,7 @@ impl<D: Dialect> Reply<D> {
         let (index, output) = match event {
             Event::Output { choice, output } => (choice, output),
             Event::Failed(failure) => return Err(failure.into()),
-            Event::PromptRead { prompt, cached_tokens, scores } => {
+            Event::PromptRead { prompt, cached_tokens, scores, .. } => {
                 self.prompts.insert(prompt, (cached_tokens, scores));
                 return Ok(Vec::new());
             }

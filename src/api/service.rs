@@ -1,16 +1,17 @@
 //! The served model, as the routes see it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use serde::Deserialize;
 
-use super::ServiceSlot;
 use super::body::{Body, Ignored, RawBody};
 use super::error::{ApiError, Result, require};
 use super::fields::SamplingDefaults;
+use super::{Metrics, Queue, RequestLimits, ServiceSlot};
 use crate::chat::ChatFormat;
 use crate::chat::tools::ToolFormat;
 use crate::engine::Engine;
@@ -34,6 +35,11 @@ pub struct Service {
     pub registry: Registry,
     /// The most alternatives that a request may ask for; absent for no limit.
     pub max_logprobs: Option<usize>,
+    pub limits: RequestLimits,
+    pub queue: Arc<Queue>,
+    pub metrics: Metrics,
+    /// The silence after which a stream sends a comment.
+    pub keep_alive: Duration,
 }
 
 impl Service {
@@ -68,17 +74,24 @@ impl Service {
     }
 }
 
-/// The service, once its model has loaded.
+pub fn loaded(slot: &ServiceSlot) -> Result<&Arc<Service>> {
+    slot.get().ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the model is loading"))
+}
+
+/// The service, from when its model has loaded until it starts to shut down.
 pub struct Ready(pub Arc<Service>);
 
 impl FromRequestParts<ServiceSlot> for Ready {
     type Rejection = ApiError;
 
     async fn from_request_parts(_: &mut Parts, slot: &ServiceSlot) -> Result<Self> {
-        slot.get()
-            .cloned()
-            .map(Self)
-            .ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the model is loading"))
+        let service = loaded(slot)?;
+        if !service.engine.is_alive() {
+            return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the engine has died"));
+        } else if service.queue.is_closed() {
+            return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the server is shutting down"));
+        }
+        Ok(Self(Arc::clone(service)))
     }
 }
 
@@ -93,9 +106,13 @@ impl Ready {
         struct ModelField {
             model: Option<String>,
         }
-        let service = Arc::clone(&self.0);
+        let (service, admission) = (Arc::clone(&self.0), Arc::clone(&body.admission));
+        admission.ticket.enter(1)?;
+        let turn = admission.ticket.turn().await;
         blocking(move || {
-            let mut body = body.parse()?;
+            // The work goes on if the client leaves, so these must stay taken.
+            let _held = (admission, turn);
+            let mut body = body.parse(&service.limits)?;
             if let Some(model) = body.read::<ModelField>()?.model {
                 service.check_name(&model)?;
             }

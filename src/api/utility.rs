@@ -11,11 +11,8 @@ use super::body::RawBody;
 use super::error::{ApiError, Result, require};
 use super::messages;
 use super::service::{Ready, Service};
-use crate::engine::Failure;
 
-pub async fn health(Ready(service): Ready) -> Result<()> {
-    if service.engine.is_alive() { Ok(()) } else { Err(Failure::EngineStopped.into()) }
-}
+pub async fn health(_: Ready) {}
 
 pub async fn version() -> Json<Value> {
     Json(json!({"version": env!("CARGO_PKG_VERSION")}))

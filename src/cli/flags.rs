@@ -9,6 +9,7 @@ use clap::{Parser, Subcommand, ValueEnum};
 
 use super::bench::BenchFlags;
 use super::metadata::read_tokenizer;
+use super::operation::{AccessFlags, LifeFlags, LimitFlags};
 use super::perplexity::PerplexityFlags;
 use crate::chat::tools::ToolFormat;
 use crate::engine::Limits;
@@ -27,7 +28,7 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Serve a model over an OpenAI-compatible API
-    Serve(ServeFlags),
+    Serve(Box<ServeFlags>),
     /// Measure the throughput and latency of any OpenAI-compatible server
     Bench(BenchFlags),
     /// Measure how well a model predicts a text, for instance with and without --quantize
@@ -94,6 +95,16 @@ pub struct ServeFlags {
     /// The most alternatives that logprobs may list; -1 for no limit
     #[arg(long, value_name = "N", default_value_t = 20, allow_negative_numbers = true, value_parser = clap::value_parser!(i32).range(-1..))]
     pub max_logprobs: i32,
+
+    // These come last: each has a heading in the help, which would cover any flag after it.
+    #[command(flatten)]
+    pub access: AccessFlags,
+
+    #[command(flatten)]
+    pub limits: LimitFlags,
+
+    #[command(flatten)]
+    pub life: LifeFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -181,7 +192,7 @@ pub fn positive(text: &str) -> Result<usize, &'static str> {
         .ok_or("expected a whole number above 0")
 }
 
-fn bytes(text: &str) -> Result<u64, &'static str> {
+pub fn bytes(text: &str) -> Result<u64, &'static str> {
     const EXPECTED: &str = "expected a size with its unit, such as 512MiB or 8GB";
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).ok_or(EXPECTED)?);
     let unit = unit.to_lowercase();

@@ -1,21 +1,23 @@
 //! The command line.
 
+mod assemble;
 mod bench;
 mod flags;
+mod logging;
 mod metadata;
+mod operation;
 mod perplexity;
 mod serve;
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::Parser;
-use tracing_subscriber::EnvFilter;
 
+pub use self::assemble::assemble;
 pub use self::flags::ServeFlags;
 use self::flags::{Cli, Command};
-pub use self::serve::assemble;
+use self::logging::LogFormat;
 use crate::sampling::{LogitsProcessor, ProcessorArgs, Registry};
 
 /// The `sconce` program, to which an embedding program can add logits processors of its own.
@@ -55,25 +57,25 @@ impl Sconce {
                 return ExitCode::from(usage.exit_code() as u8);
             }
         };
-        start_logging();
+        let server_logs =
+            if let Command::Serve(flags) = &cli.command { Some(flags.life.log_format) } else { None };
+        if logging::start(server_logs.unwrap_or(LogFormat::Text)) && server_logs.is_some() {
+            logging::log_panics();
+        }
         let outcome = match cli.command {
-            Command::Serve(flags) => serve::serve(&flags, self.registry),
+            Command::Serve(flags) => serve::serve(*flags, self.registry),
             Command::Bench(flags) => bench::run(&flags),
             Command::Perplexity(flags) => perplexity::run(&flags),
         };
         outcome.map_or_else(
             |error| {
-                eprintln!("error: {}", format!("{error:#}").replace('\n', " "));
+                match server_logs {
+                    Some(LogFormat::Json) => tracing::error!("{error:#}"),
+                    _ => eprintln!("error: {}", format!("{error:#}").replace('\n', " ")),
+                }
                 ExitCode::FAILURE
             },
             |()| ExitCode::SUCCESS,
         )
     }
-}
-
-fn start_logging() {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("sconce=info"));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    // This fails only when an embedding program has its own subscriber.
-    let _ = logs.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).try_init();
 }

@@ -4,40 +4,68 @@ use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
+use tokio::signal::unix::{SignalKind, signal};
 
-use super::flags::{ServeFlags, Speculate};
-use super::metadata::{Metadata, read_tokenizer};
+use super::assemble::assemble;
+use super::flags::ServeFlags;
 use crate::api::{self, Service, ServiceSlot};
-use crate::chat::tools::ToolFormat;
-use crate::chat::{ChatFormat, TemplateSources};
-use crate::engine::{Engine, Limits, Speculation, Stepper};
-use crate::grammar::Compiler;
-use crate::model::{self, Folder, LoadOptions, Model, Workers};
+use crate::model;
 use crate::sampling::Registry;
-use crate::text::Tokenizer;
 
 /// They only move bytes, and compete with the model's threads for cores.
 const HTTP_THREADS: usize = 2;
 
-pub fn serve(flags: &ServeFlags, registry: Registry) -> Result<()> {
-    // Before the model, so that a busy port is known at once and early clients are told to retry.
-    let listener = bind(&flags.host, flags.port)?;
-    let address = listener.local_addr()?;
+pub fn serve(flags: ServeFlags, registry: Registry) -> Result<()> {
+    // Each client takes a descriptor, and the usual soft limit is below the length of the queue.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(HTTP_THREADS).enable_all().build()?;
-    let slot = ServiceSlot::default();
-    let server = runtime.spawn({
-        let slot = Arc::clone(&slot);
-        async move { api::serve(tokio::net::TcpListener::from_std(listener)?, slot).await }
-    });
+    let outcome = runtime.block_on(run(flags, registry));
+    // A model that is still loading is not waited for.
+    runtime.shutdown_background();
+    outcome
+}
 
+async fn run(flags: ServeFlags, registry: Registry) -> Result<()> {
+    // Before the model, so that a busy port is known at once and early clients are told to retry.
+    let listener = tokio::net::TcpListener::from_std(bind(&flags.host, flags.port)?)?;
+    let (address, threads) = (listener.local_addr()?, flags.load.threads());
+    let options = flags.server_options(address.ip())?;
+    let has_key = options.access.key.is_some();
+    if !has_key && !address.ip().to_canonical().is_loopback() {
+        tracing::warn!(
+            "listening on {address} with no key: anyone who can reach it can use it; set --api-key"
+        );
+    }
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut signalled = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+
+    let (slot, (stop, stopped)) = (ServiceSlot::default(), tokio::sync::oneshot::channel());
+    let server = tokio::spawn(api::serve(listener, Arc::clone(&slot), options, async { _ = stopped.await }));
+    let loading = tokio::task::spawn_blocking(move || load(&flags, registry));
+    let service = tokio::select! {
+        service = loading => Arc::new(service.context("loading the model met a bug")??),
+        () = signalled() => return Ok(()),
+    };
+    let _ = slot.set(Arc::clone(&service));
+    announce(&service, threads, address, has_key);
+    let signals = async {
+        signalled().await;
+        let _ = stop.send(());
+        signalled().await;
+    };
+    tokio::select! {
+        outcome = server => outcome?,
+        () = signals => Err(anyhow!("stopped by a second signal, with requests unfinished")),
+    }
+}
+
+fn load(flags: &ServeFlags, registry: Registry) -> Result<Service> {
     let folder = model::locate(&flags.model)?;
-    let service = assemble(flags, &folder, registry, |workers| {
+    assemble(flags, &folder, registry, |workers| {
         model::load(&folder, &flags.load.load_options(&folder)?, workers)
-    })?;
-    announce(slot.get_or_init(|| Arc::new(service)), flags.load.threads(), address);
-    Ok(runtime.block_on(server)??)
+    })
 }
 
 fn bind(host: &str, port: u16) -> Result<TcpListener> {
@@ -51,100 +79,7 @@ fn bind(host: &str, port: u16) -> Result<TcpListener> {
     Ok(listener)
 }
 
-/// The service for the text files of `folder` and the model that `load` gives.
-pub fn assemble(
-    flags: &ServeFlags,
-    folder: &Folder,
-    registry: Registry,
-    load: impl FnOnce(&Arc<Workers>) -> Result<Box<dyn Model>>,
-) -> Result<Service> {
-    let own_template = flags.chat_template.as_deref().map(read_template).transpose()?;
-    let workers = flags.load.start_workers()?;
-    let (model, metadata) = std::thread::scope(|scope| {
-        let metadata = scope.spawn(|| Metadata::read(folder));
-        (load(&workers), metadata.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    });
-    let (model, Metadata { tokenizer, eos, mut templates, defaults }) = (model?, metadata?);
-    if own_template.is_some() {
-        templates = TemplateSources { default: own_template, tool_use: None, ..templates };
-    }
-    let tool_format = match &flags.tool_call_parser {
-        Some(name) => ToolFormat::by_name(name, &tokenizer),
-        None => templates.tool_use.as_deref().or(templates.default.as_deref()).and_then(ToolFormat::detect),
-    };
-    let chat = ChatFormat::new(templates, &tokenizer, flags.trust_message_tokens).map_err(|error| {
-        anyhow!("the chat template is broken ({error}); give a working one with --chat-template")
-    })?;
-    let limits = Limits { sequences: flags.max_num_seqs, batch_tokens: flags.max_num_batched_tokens };
-    let speculation = match (&flags.draft_model, flags.speculate) {
-        (Some(name), _) => {
-            ensure!(
-                model.info().free_rows > 1,
-                "--draft-model needs the tuned kernels; drop it or --kernels portable"
-            );
-            Speculation::DraftModel(load_draft_model(name, flags, model.info().blocks, &tokenizer, &workers)?)
-        }
-        (None, Speculate::Ngram) => Speculation::Ngram,
-        (None, Speculate::Off) => Speculation::Off,
-    };
-    let mut stepper = Stepper::new(model, workers, limits);
-    (stepper.appends_forced, stepper.speculation) = (!flags.no_forced_tokens, speculation);
-    let tokenizer = Arc::new(tokenizer);
-    let root = flags.model.clone();
-    Ok(Service {
-        names: if flags.served_model_name.is_empty() {
-            vec![root.clone()]
-        } else {
-            flags.served_model_name.clone()
-        },
-        root,
-        created: chrono::Utc::now().timestamp(),
-        engine: Engine::start(stepper)?,
-        compiler: Compiler::new(Arc::clone(&tokenizer)),
-        tokenizer,
-        chat,
-        tool_format,
-        eos,
-        defaults,
-        registry,
-        max_logprobs: flags.max_logprobs.try_into().ok(),
-    })
-}
-
-fn load_draft_model(
-    name: &str,
-    flags: &ServeFlags,
-    blocks: usize,
-    tokenizer: &Tokenizer,
-    workers: &Arc<Workers>,
-) -> Result<Box<dyn Model>> {
-    let folder = model::locate(name)?;
-    let own = read_tokenizer(&folder)?;
-    ensure!(
-        own.ids()
-            .zip(tokenizer.ids())
-            .all(|(token, _)| own.is_special(token) || own.bytes(token) == tokenizer.bytes(token)),
-        "{name} has other tokens than {}; give --draft-model a model of the same family",
-        flags.model
-    );
-    model::load(
-        &folder,
-        &LoadOptions { blocks: Some(blocks), context_len: None, ..flags.load.load_options(&folder)? },
-        workers,
-    )
-}
-
-fn read_template(flag: &str) -> Result<String> {
-    if flag.contains("{{") || flag.contains("{%") {
-        return Ok(flag.to_owned());
-    }
-    let text = Folder::new("").text(flag)?;
-    text.with_context(|| {
-        format!("there is no file {flag}; give --chat-template a Jinja file, or the template's text")
-    })
-}
-
-fn announce(service: &Service, threads: usize, mut address: SocketAddr) {
+fn announce(service: &Service, threads: usize, mut address: SocketAddr, has_key: bool) {
     let info = service.engine.info();
     tracing::info!(
         "kernels: {}, threads: {threads}, KV cache: {} ({} tokens), context: {} tokens",
@@ -164,5 +99,6 @@ fn announce(service: &Service, threads: usize, mut address: SocketAddr) {
         true => ("chat/completions", r#"{"messages": [{"role": "user", "content": "Hello!"}]}"#),
         false => ("completions", r#"{"prompt": "Once upon a time"}"#),
     };
-    tracing::info!("try it: curl http://{address}/v1/{route} -d '{body}'");
+    let key = if has_key { r#" -H "Authorization: Bearer $SCONCE_API_KEY""# } else { "" };
+    tracing::info!("try it: curl http://{address}/v1/{route}{key} -d '{body}'");
 }

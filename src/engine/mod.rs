@@ -12,7 +12,9 @@ mod stepper;
 mod task;
 
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
-use std::thread::{self, JoinHandle};
+use std::thread;
+
+use tokio::sync::watch;
 
 pub use self::beam::most_beam_tokens;
 pub use self::channel::{Events, Outlet, channel};
@@ -26,12 +28,14 @@ enum Command {
     Submit(Box<Request>, Outlet),
     /// A reader has caught up or gone, so there may be work to do.
     Wake,
+    Halt,
 }
 
 /// The handle to the engine's thread, which ends when the handle and all requests are dropped.
 pub struct Engine {
     commands: mpsc::Sender<Command>,
-    thread: JoinHandle<()>,
+    /// Its sender lives as long as the thread.
+    life: watch::Receiver<()>,
     stats: Arc<Mutex<Stats>>,
     info: ModelInfo,
 }
@@ -41,22 +45,12 @@ impl Engine {
         let (commands, inbox) = mpsc::channel();
         let (stats, info) = (Arc::new(Mutex::new(stepper.stats())), stepper.info().clone());
         let published = Arc::clone(&stats);
-        let thread = thread::Builder::new().name("engine".to_owned()).spawn(move || {
-            while let Ok(first) = inbox.recv() {
-                let mut first = Some(first);
-                let mut is_busy = true;
-                while is_busy {
-                    for command in first.take().into_iter().chain(inbox.try_iter()) {
-                        if let Command::Submit(request, outlet) = command {
-                            stepper.submit(*request, outlet);
-                        }
-                    }
-                    is_busy = stepper.step();
-                    *published.lock().unwrap_or_else(PoisonError::into_inner) = stepper.stats();
-                }
-            }
+        let (alive, life) = watch::channel(());
+        thread::Builder::new().name("engine".to_owned()).spawn(move || {
+            let _alive = alive;
+            run(&mut stepper, &inbox, &published);
         })?;
-        Ok(Self { commands, thread, stats, info })
+        Ok(Self { commands, life, stats, info })
     }
 
     /// Dropping the events cancels the request.
@@ -72,7 +66,17 @@ impl Engine {
     }
 
     pub fn is_alive(&self) -> bool {
-        !self.thread.is_finished()
+        self.life.has_changed().is_ok()
+    }
+
+    /// Resolves if the thread dies, which takes a bug outside any one request's work.
+    pub async fn stopped(&self) {
+        let _ = self.life.clone().changed().await;
+    }
+
+    /// Fails every request, now and later.
+    pub fn halt(&self) {
+        let _ = self.commands.send(Command::Halt);
     }
 
     pub fn info(&self) -> &ModelInfo {
@@ -82,5 +86,30 @@ impl Engine {
     /// As of the latest step.
     pub fn stats(&self) -> Stats {
         *self.stats.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Sleeps on the inbox whenever there is nothing to compute.
+fn run(stepper: &mut Stepper, inbox: &mpsc::Receiver<Command>, stats: &Mutex<Stats>) {
+    let (mut is_busy, mut is_halted) = (false, false);
+    loop {
+        let first = if is_busy {
+            None
+        } else {
+            let Ok(command) = inbox.recv() else { return };
+            Some(command)
+        };
+        for command in first.into_iter().chain(inbox.try_iter()) {
+            match command {
+                Command::Submit(request, outlet) => stepper.submit(*request, outlet),
+                Command::Wake => {}
+                Command::Halt => is_halted = true,
+            }
+        }
+        if is_halted {
+            stepper.fail_all(&Failure::EngineStopped);
+        }
+        is_busy = stepper.step();
+        *stats.lock().unwrap_or_else(PoisonError::into_inner) = stepper.stats();
     }
 }

@@ -130,6 +130,7 @@ impl Pages {
     /// Gives the blocks back. The tokens stay, to be computed again.
     pub fn evict(&mut self) {
         self.table.clear();
+        self.drafts.clear();
         (self.computed, self.scheduled) = (0, 0);
     }
 }

@@ -1,6 +1,7 @@
 //! What goes into the engine, and what comes out.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use crate::sampling::{Pipeline, SamplingError, Scored};
 use crate::text::{Stop, TextRules, TokenId};
@@ -42,6 +43,14 @@ impl PromptInput {
         }
     }
 
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Tokens(tokens) => size_of_val(&**tokens),
+            Self::Embeddings { values, .. } => size_of_val(&**values),
+        }
+    }
+
     pub fn tokens(&self) -> &[TokenId] {
         match self {
             Self::Tokens(tokens) => tokens,
@@ -73,6 +82,8 @@ pub enum Event {
     /// A prompt has been read. This comes before any output of its choices.
     PromptRead {
         prompt: usize,
+        /// When it first left the queue.
+        admitted: Instant,
         cached_tokens: usize,
         /// If asked for: one for each token but the first.
         scores: Vec<Scored>,

@@ -94,6 +94,12 @@ impl Scheduler {
         if self.has_seat_for(&task) { self.seat(task) } else { self.enqueue(task) }
     }
 
+    /// Empties the batch and the queue. The tasks hold no blocks.
+    pub fn take_all(&mut self) -> Vec<Task> {
+        self.running.iter_mut().for_each(Task::evict);
+        self.running.drain(..).chain(std::mem::take(&mut self.waiting).into_values()).collect()
+    }
+
     pub fn remove_ended(&mut self) {
         self.running.retain(|task| !task.is_over());
         self.waiting.retain(|_, task| !task.is_over());

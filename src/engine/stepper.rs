@@ -55,8 +55,19 @@ impl Stepper {
     }
 
     pub fn submit(&mut self, request: Request, outlet: Outlet) {
+        let outlet = Arc::new(outlet);
+        // Copying the pipeline runs its processors' code.
+        if let Err(failure) = contained(|| {
+            self.enqueue(request, &outlet);
+            Ok(())
+        }) {
+            outlet.fail(failure);
+        }
+    }
+
+    fn enqueue(&mut self, request: Request, outlet: &Arc<Outlet>) {
         let Request { prompts, pipeline, text, search, prompt_logprobs, priority, cache_salt } = request;
-        let (outlet, info) = (Arc::new(outlet), self.model.info());
+        let info = self.model.info();
         self.arrivals += 1;
         for (number, prompt) in prompts.into_iter().enumerate() {
             let pages = |tokens| Pages::new(tokens, self.scheduler.pool.table(), info.block_tokens);
@@ -70,7 +81,7 @@ impl Stepper {
             let sequence = Sequence::new(&prompt, pages, pipeline.clone(), Arc::clone(&text));
             let rank = Rank { priority, arrival: self.arrivals, choice: number * search.choices() };
             let assignment = Assignment {
-                outlet: Arc::clone(&outlet),
+                outlet: Arc::clone(outlet),
                 number,
                 prompt,
                 search,
@@ -81,6 +92,10 @@ impl Stepper {
         }
     }
 
+    pub fn fail_all(&mut self, failure: &Failure) {
+        self.scheduler.take_all().iter().for_each(|task| task.outlet().fail(failure.clone()));
+    }
+
     /// Returns false when there is nothing to do until a request arrives or a reader catches up.
     pub fn step(&mut self) -> bool {
         self.scheduler.remove_ended();
@@ -88,17 +103,36 @@ impl Stepper {
         if self.scheduler.running.is_empty() {
             return false;
         }
-        if let Err(failure) =
-            contained(|| self.compute(&copies).map_err(|error| Failure::Fault(format!("{error:#}"))))
-        {
-            // The model cannot say whose row was at fault.
-            tracing::error!("{failure}");
-            self.scheduler.running.iter().for_each(|task| task.outlet().fail(failure.clone()));
-        }
+        let outcome =
+            contained(|| self.compute(&copies).map_err(|error| Failure::Fault(format!("{error:#}"))));
+        let is_alone = self.scheduler.running.len() == 1;
         let forks: Vec<_> = self.scheduler.running.iter_mut().flat_map(|task| task.forks.drain(..)).collect();
+        if let (Err(failure), true) = (&outcome, is_alone) {
+            tracing::error!("{failure}");
+            self.scheduler.running[0].outlet().fail(failure.clone());
+        }
         self.scheduler.remove_ended();
         forks.into_iter().filter(|fork| !fork.is_over()).for_each(|fork| self.scheduler.add_fork(fork));
+        if outcome.is_err() && !is_alone {
+            self.retry_singly();
+        }
         true
+    }
+
+    /// The model cannot say whose row was at fault, so each task of a failed step goes through it
+    /// again alone. Recomputing is what preemption does, and changes no output.
+    fn retry_singly(&mut self) {
+        let reach = |task: &mut Task| task.pages().map(|pages| pages.computed + pages.scheduled).max();
+        let mut suspects = std::mem::take(&mut self.scheduler.running);
+        let reaches: Vec<_> = suspects.iter_mut().map(reach).collect();
+        suspects.iter_mut().for_each(Task::evict);
+        let mut others = self.scheduler.take_all();
+        for (suspect, failed_at) in suspects.into_iter().zip(reaches) {
+            self.scheduler.enqueue(suspect);
+            while self.step() && self.scheduler.running.iter_mut().any(|task| reach(task) < failed_at) {}
+            others.extend(self.scheduler.take_all());
+        }
+        others.into_iter().for_each(|task| self.scheduler.enqueue(task));
     }
 
     fn compute(&mut self, copies: &[(BlockId, BlockId)]) -> anyhow::Result<()> {

@@ -1,6 +1,7 @@
 //! The unit of scheduling: one choice, or all the beams of one prompt.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::beam::BeamSearch;
 use super::pages::Pages;
@@ -51,7 +52,8 @@ enum Mode {
 
 #[derive(Default)]
 struct Reading {
-    cached_tokens: Option<usize>,
+    /// When the task was first admitted, and the tokens that the cache then supplied.
+    admission: Option<(Instant, usize)>,
     scores: Vec<Scored>,
 }
 
@@ -121,7 +123,7 @@ impl Task {
 
     pub fn admitted(&mut self, cached_tokens: usize) {
         if let Some(reading) = &mut self.reading {
-            reading.cached_tokens.get_or_insert(cached_tokens);
+            reading.admission.get_or_insert_with(|| (Instant::now(), cached_tokens));
         }
     }
 
@@ -174,9 +176,10 @@ impl Task {
                 self.reading = Some(reading);
                 return Ok(());
             }
-            let cached_tokens = reading.cached_tokens.unwrap_or(0);
+            let (admitted, cached_tokens) = reading.admission.expect("only admitted tasks get logits");
             self.outlet().send(Event::PromptRead {
                 prompt: assignment.number,
+                admitted,
                 cached_tokens,
                 scores: reading.scores,
             });

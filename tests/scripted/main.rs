@@ -1,5 +1,6 @@
 //! The server and the engine on scripted models, whose logits the tests choose.
 
+mod access;
 mod beams;
 mod chat;
 mod constraints;
@@ -7,6 +8,9 @@ mod embeddings;
 mod engine;
 mod errors;
 mod fields;
+mod life;
+mod limits;
+mod metrics;
 mod model;
 mod processors;
 mod scheduling;

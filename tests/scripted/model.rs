@@ -4,7 +4,7 @@
 //! so any fault in paging, sharing or copying changes its output.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use sconce::internal::{BlockId, Dice, Input, Model, ModelInfo, Span, TokenId, Tokenizer};
 
@@ -83,6 +83,27 @@ pub fn noisy(pieces: &[&str]) -> Script {
         history.hash(&mut hasher);
         row(tokens.iter().map(|&token| (token, 3.0 * Dice::new(hasher.finish()).roll(token as usize) as f32)))
     })
+}
+
+/// Holds a model's first step until the test lets it go.
+pub struct Gate(Arc<OnceLock<()>>);
+
+impl Gate {
+    pub fn closed() -> Self {
+        Self(Arc::default())
+    }
+
+    pub fn open(self) {
+        self.0.set(()).unwrap();
+    }
+
+    pub fn before(&self, script: Script) -> Script {
+        let opened = Arc::clone(&self.0);
+        Arc::new(move |history| {
+            opened.wait();
+            script(history)
+        })
+    }
 }
 
 /// For each step, the start and the number of rows of each span.

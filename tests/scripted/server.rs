@@ -5,6 +5,8 @@ use std::sync::Arc;
 use clap::Parser;
 use sconce::internal::{Folder, Registry, ServeFlags, Service, ServiceSlot, Stats, assemble, serve};
 use serde_json::{Value, json};
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
 
 use crate::model::{self, Log, Script, Scripted};
 use crate::support::{CHAT, COMPLETIONS, Choice, Client, user, with};
@@ -17,14 +19,22 @@ pub struct Setup {
     files: Vec<(String, String)>,
     flags: Vec<String>,
     pub blocks: usize,
+    adjust: fn(&mut Scripted),
     pub registry: Registry,
 }
 
 impl Setup {
     pub fn new(script: Script) -> Self {
-        Self { script, files: Vec::new(), flags: Vec::new(), blocks: 256, registry: Registry::default() }
-            .file("tokenizer.json", model::tokenizer())
-            .file("tokenizer_config.json", json!({"eos_token": "<eos>", "chat_template": TEMPLATE}))
+        Self {
+            script,
+            files: Vec::new(),
+            flags: Vec::new(),
+            blocks: 256,
+            adjust: |_| (),
+            registry: Registry::default(),
+        }
+        .file("tokenizer.json", model::tokenizer())
+        .file("tokenizer_config.json", json!({"eos_token": "<eos>", "chat_template": TEMPLATE}))
     }
 
     pub fn file(mut self, name: &str, content: impl ToString) -> Self {
@@ -58,6 +68,10 @@ impl Setup {
         Self { blocks, ..self }
     }
 
+    pub fn model(self, adjust: fn(&mut Scripted)) -> Self {
+        Self { adjust, ..self }
+    }
+
     pub fn start(self) -> Server {
         let folder = tempfile::tempdir().unwrap();
         self.files
@@ -66,12 +80,13 @@ impl Setup {
         let flags = ServeFlags::parse_from(
             ["serve", "scripted"].into_iter().chain(self.flags.iter().map(String::as_str)),
         );
-        let model = Scripted::new(self.script, self.blocks);
+        let mut model = Scripted::new(self.script, self.blocks);
+        (self.adjust)(&mut model);
         let log = Arc::clone(&model.log);
         let service =
             assemble(&flags, &Folder::new(folder.path()), self.registry, |_| Ok(Box::new(model))).unwrap();
-        let server = Server { log, ..Server::loading() };
-        server.slot.get_or_init(|| Arc::new(service));
+        let server = Server { log, ..Server::listen(&flags) };
+        assert!(server.slot.set(Arc::new(service)).is_ok());
         server
     }
 }
@@ -80,7 +95,9 @@ pub struct Server {
     client: Client,
     pub log: Log,
     slot: ServiceSlot,
-    _runtime: tokio::runtime::Runtime,
+    stop: Arc<Notify>,
+    serving: JoinHandle<anyhow::Result<()>>,
+    runtime: tokio::runtime::Runtime,
 }
 
 impl Server {
@@ -90,12 +107,29 @@ impl Server {
 
     /// A server whose model has not loaded yet.
     pub fn loading() -> Self {
+        Self::listen(&ServeFlags::parse_from(["serve"]))
+    }
+
+    fn listen(flags: &ServeFlags) -> Self {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let (client, slot) = (Client { port: listener.local_addr().unwrap().port() }, ServiceSlot::default());
-        runtime.spawn(serve(listener, Arc::clone(&slot)));
-        Self { client, log: Log::default(), slot, _runtime: runtime }
+        let options = flags.server_options(listener.local_addr().unwrap().ip()).unwrap();
+        let stop = Arc::<Notify>::default();
+        let stopped = Arc::clone(&stop).notified_owned();
+        let serving = runtime.spawn(serve(listener, Arc::clone(&slot), options, stopped));
+        Self { client, log: Log::default(), slot, stop, serving, runtime }
+    }
+
+    /// As SIGTERM does.
+    pub fn stop(&self) {
+        self.stop.notify_one();
+    }
+
+    /// Waits for the server to end.
+    pub fn ended(self) -> anyhow::Result<()> {
+        self.runtime.block_on(self.serving).unwrap()
     }
 
     fn service(&self) -> &Service {

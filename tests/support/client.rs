@@ -1,6 +1,6 @@
 //! An HTTP client that reads both generating routes, streamed or not, into one shape.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
@@ -65,6 +65,14 @@ pub fn eventually(mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// All that the server sends until it closes the connection.
+pub fn rest(mut socket: TcpStream) -> String {
+    let mut text = String::new();
+    socket.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+    socket.read_to_string(&mut text).unwrap();
+    text
+}
+
 impl Client {
     fn agent() -> ureq::Agent {
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
@@ -76,7 +84,27 @@ impl Client {
     }
 
     pub fn get(&self, path: &str) -> Response {
-        Response::read(Self::agent().get(self.url(path)).call().unwrap())
+        self.ask("GET", path, &[])
+    }
+
+    /// A request with no body.
+    pub fn ask(&self, method: &str, path: &str, headers: &[(&str, &str)]) -> Response {
+        let request = ureq::http::Request::builder().method(method).uri(self.url(path));
+        let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
+        Response::read(Self::agent().run(request.body(()).unwrap()).unwrap())
+    }
+
+    /// The value of `name` or `name{labels}`, where the labels that every series has are left out.
+    #[track_caller]
+    pub fn metric(&self, series: &str) -> f64 {
+        let (name, labels) = series.split_once('{').unwrap_or((series, "}"));
+        let text = self.get("/metrics").text;
+        let samples =
+            text.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix('{')?.rsplit_once(' '));
+        let values: Vec<_> =
+            samples.filter(|(own, _)| own.ends_with(labels)).map(|(_, value)| value).collect();
+        assert_eq!(values.len(), 1, "{series} in {text}");
+        values[0].parse().unwrap()
     }
 
     pub fn send(&self, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Response {
@@ -98,6 +126,16 @@ impl Client {
             body.len()
         );
         write!(socket, "{head}\r\n\r\n{body}").unwrap();
+        socket
+    }
+
+    /// Opens a streamed completion, and returns once the engine has been given it.
+    #[track_caller]
+    pub fn started(&self, body: &Value) -> TcpStream {
+        let (mut socket, mut status) =
+            (self.open(COMPLETIONS, &with(body, json!({"stream": true}))), [0; 12]);
+        socket.read_exact(&mut status).unwrap();
+        assert_eq!(String::from_utf8_lossy(&status), "HTTP/1.1 200");
         socket
     }
 
@@ -145,6 +183,7 @@ impl Response {
             self.text
         );
         let events = self.text.strip_suffix("data: [DONE]\n\n").unwrap().split_terminator("\n\n");
+        let events = events.filter(|event| !event.starts_with(':'));
         events.map(|event| serde_json::from_str(event.strip_prefix("data: ").unwrap()).unwrap()).collect()
     }
 

@@ -1,0 +1,118 @@
+//! Bounds what all requests together may hold. The engine keeps the order; this only counts.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use axum::http::StatusCode;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::error::{ApiError, Result};
+
+/// A request below this is never refused for memory, so large uploads cannot lock ordinary ones out.
+const SMALL_BYTES: usize = 64 << 10;
+/// Requests that are parsed, tokenized and compiled at once, which takes many times their size.
+const PREPARING_SMALL: usize = 8;
+const PREPARING_LARGE: usize = 2;
+
+pub struct Queue {
+    max_prompts: usize,
+    max_bytes: usize,
+    load: Mutex<Load>,
+    is_closed: AtomicBool,
+    preparing_small: Arc<Semaphore>,
+    preparing_large: Arc<Semaphore>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Load {
+    /// Those that wait for their first token.
+    prompts: usize,
+    bytes: usize,
+}
+
+impl Queue {
+    pub fn new(max_prompts: usize, max_bytes: usize) -> Arc<Self> {
+        Arc::new(Self {
+            max_prompts,
+            max_bytes,
+            load: Mutex::default(),
+            is_closed: AtomicBool::new(false),
+            preparing_small: Arc::new(Semaphore::new(PREPARING_SMALL)),
+            preparing_large: Arc::new(Semaphore::new(PREPARING_LARGE)),
+        })
+    }
+
+    pub(super) fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_closed.load(SeqCst)
+    }
+
+    pub(super) fn ticket(self: &Arc<Self>) -> Ticket {
+        Ticket { queue: Arc::clone(self), own: Mutex::default() }
+    }
+}
+
+/// One request's share, which it gives back when dropped. A request that is alone always fits.
+pub struct Ticket {
+    queue: Arc<Queue>,
+    own: Mutex<Load>,
+}
+
+impl Ticket {
+    /// Takes places for this many prompts in all, unless the other requests have filled the queue.
+    pub fn enter(&self, prompts: usize) -> Result<()> {
+        let ([mut all, mut own], limit) = (self.loads(), self.queue.max_prompts);
+        let others = all.prompts - own.prompts;
+        if others >= limit && prompts > own.prompts {
+            return Err(full(format!(
+                "the queue is full: {others} prompts are waiting (--max-queue is {limit})"
+            )));
+        }
+        (all.prompts, own.prompts) = (others + prompts, prompts);
+        Ok(())
+    }
+
+    /// Gives back the place of a prompt that has been read.
+    pub fn advance(&self) {
+        let [mut all, mut own] = self.loads();
+        all.prompts -= own.prompts.min(1);
+        own.prompts -= own.prompts.min(1);
+    }
+
+    /// Counts memory that the request holds until it ends.
+    pub fn hold(&self, bytes: usize) -> Result<()> {
+        let ([mut all, mut own], limit) = (self.loads(), self.queue.max_bytes);
+        if all.bytes + bytes > limit && own.bytes + bytes > SMALL_BYTES && all.bytes > own.bytes {
+            return Err(full(format!("the queue is full: requests hold {limit} bytes (--max-queue-size)")));
+        }
+        all.bytes += bytes;
+        own.bytes += bytes;
+        Ok(())
+    }
+
+    /// Waits for a turn to be prepared. Large requests take turns among themselves.
+    pub async fn turn(&self) -> Option<OwnedSemaphorePermit> {
+        let is_small = self.loads()[1].bytes <= SMALL_BYTES;
+        let turns = if is_small { &self.queue.preparing_small } else { &self.queue.preparing_large };
+        Arc::clone(turns).acquire_owned().await.ok()
+    }
+
+    fn loads(&self) -> [MutexGuard<'_, Load>; 2] {
+        [&self.queue.load, &self.own].map(|load| load.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let [mut all, own] = self.loads();
+        all.prompts -= own.prompts;
+        all.bytes -= own.bytes;
+    }
+}
+
+fn full(message: String) -> ApiError {
+    ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message).code("queue_full")
+}

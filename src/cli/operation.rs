@@ -1,0 +1,170 @@
+//! The flags for running a server in front of other people: access, limits and life cycle.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::http::uri::{Authority, Uri};
+use clap::Args;
+
+use super::flags::{bytes, positive};
+use super::logging::LogFormat;
+use crate::api::{Access, ApiKey, RequestLimits, ServerOptions};
+
+/// The JSON parser's own limit.
+const DEEPEST_JSON: i64 = 127;
+/// The grammar compiler's own limit.
+const LARGEST_SCHEMA: usize = 4 << 20;
+const LONGEST_SECONDS: f64 = 1e7;
+
+#[derive(Args)]
+#[command(next_help_heading = "Access")]
+pub struct AccessFlags {
+    /// The key that clients must send as a bearer token
+    #[arg(long, value_name = "KEY", env = "SCONCE_API_KEY", hide_env_values = true)]
+    api_key: Option<String>,
+
+    /// Web pages that may call the server, such as https://app.example.com, or * for any
+    #[arg(long, value_name = "ORIGINS", value_delimiter = ',', value_parser = origin)]
+    allowed_origins: Vec<String>,
+
+    /// Host names to answer to besides the local ones, or * for any [default: any, unless on loopback with no key]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = host_name)]
+    allowed_hosts: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Limits")]
+pub struct LimitFlags {
+    /// Prompts that may wait for their first token; more are refused with a 503
+    #[arg(long, value_name = "N", default_value_t = 1024, value_parser = positive)]
+    pub max_queue: usize,
+
+    /// The bodies and inputs of all unfinished requests; past it, large ones are refused with a 503
+    #[arg(long, value_name = "SIZE", default_value = "512MiB", value_parser = size)]
+    pub max_queue_size: usize,
+
+    /// The largest request body
+    #[arg(long, value_name = "SIZE", default_value = "32MiB", value_parser = size)]
+    max_body_size: usize,
+
+    /// The deepest nesting in a body
+    #[arg(long, value_name = "N", default_value_t = 120, value_parser = clap::value_parser!(u8).range(1..=DEEPEST_JSON))]
+    max_json_depth: u8,
+
+    /// The most keys and values in a body
+    #[arg(long, value_name = "N", default_value_t = 1 << 20, value_parser = positive)]
+    max_json_values: usize,
+
+    /// The longest text of one prompt
+    #[arg(long, value_name = "SIZE", default_value = "4MiB", value_parser = size)]
+    max_prompt_size: usize,
+
+    /// The most choices in one request, which is its prompts times n
+    #[arg(long, value_name = "N", default_value_t = 2048, value_parser = positive)]
+    max_choices: usize,
+
+    /// The largest schema, grammar or list of tools
+    #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = schema_size)]
+    max_schema_size: usize,
+
+    /// The time that a client has to send its headers, and again its body
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
+    read_timeout: Duration,
+
+    /// The time after which a client that has stopped reading is dropped
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
+    write_timeout: Duration,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Life cycle")]
+pub struct LifeFlags {
+    /// The time that requests have to finish after SIGTERM
+    #[arg(long, value_name = "SECONDS", default_value = "25", value_parser = seconds)]
+    shutdown_timeout: Duration,
+
+    /// The silence after which a stream sends a comment, so that proxies keep it open
+    #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = seconds)]
+    pub sse_keep_alive: Duration,
+
+    /// How to write logs
+    #[arg(long, value_enum, default_value_t = LogFormat::Text)]
+    pub log_format: LogFormat,
+}
+
+impl AccessFlags {
+    /// Checked here, since the flag parser's errors would print it.
+    pub fn key(&self) -> Result<Option<ApiKey>> {
+        let key = self.api_key.as_deref().map(ApiKey::new);
+        key.map(|key| {
+            key.context("--api-key or SCONCE_API_KEY must be printable ASCII, with no spaces, and not empty")
+        })
+        .transpose()
+    }
+}
+
+impl LimitFlags {
+    pub fn for_requests(&self) -> RequestLimits {
+        RequestLimits {
+            body_bytes: self.max_body_size,
+            json_depth: self.max_json_depth.into(),
+            json_values: self.max_json_values,
+            prompt_bytes: self.max_prompt_size,
+            choices: self.max_choices,
+            schema_bytes: self.max_schema_size,
+        }
+    }
+}
+
+impl super::ServeFlags {
+    /// For a server that listens on `address`.
+    pub fn server_options(&self, address: IpAddr) -> Result<ServerOptions> {
+        let (key, hosts) = (self.access.key()?, &self.access.allowed_hosts);
+        let checks_hosts = !hosts.is_empty() || key.is_none() && address.to_canonical().is_loopback();
+        Ok(ServerOptions {
+            access: Access {
+                key,
+                origins: self.access.allowed_origins.clone(),
+                hosts: checks_hosts.then(|| hosts.clone()),
+            },
+            read_timeout: self.limits.read_timeout,
+            write_timeout: self.limits.write_timeout,
+            shutdown_timeout: self.life.shutdown_timeout,
+        })
+    }
+}
+
+/// As a browser writes it: with no path, and no port that is the scheme's own.
+fn origin(text: &str) -> Result<String, &'static str> {
+    let origin = text.trim().trim_end_matches('/');
+    let has_no_path = |uri: Uri| uri.scheme().is_some() && uri.path() == "/" && uri.query().is_none();
+    if origin != "*" && (origin.contains('*') || !origin.parse().is_ok_and(has_no_path)) {
+        return Err(
+            "expected an origin with no path, such as https://app.example.com or http://localhost:3000",
+        );
+    }
+    let usual_port = if origin.starts_with("https:") { ":443" } else { ":80" };
+    Ok(origin.strip_suffix(usual_port).unwrap_or(origin).to_owned())
+}
+
+fn host_name(text: &str) -> Result<String, &'static str> {
+    let name = text.trim();
+    let is_name = |authority: Authority| authority.host() == name && !name.contains('*');
+    (name == "*" || name.parse().is_ok_and(is_name))
+        .then(|| name.trim_end_matches('.').to_owned())
+        .ok_or("expected a host name with no scheme or port, such as llm.example.com")
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    Ok(bytes(text)?.min(isize::MAX as u64) as usize)
+}
+
+fn schema_size(text: &str) -> Result<usize, &'static str> {
+    Some(size(text)?).filter(|&size| size <= LARGEST_SCHEMA).ok_or("expected at most 4MiB")
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=LONGEST_SECONDS).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds, from 0.001 to 10000000")
+}
