@@ -146,7 +146,7 @@ fn elementwise(cpu: &Cpu, limits: &Limits) -> Result<()> {
     };
     report("norm", HIDDEN, &|| cpu.rms_norm(&x, &norm));
     report("rotary", HEADS.row_width(), &|| cpu.rotary(&qkv, HEADS, &angles, None));
-    report("gated activation", 2 * MLP, &|| cpu.gated(&gate_up));
+    report("gated activation", 2 * MLP, &|| cpu.gated(&gate_up, Activation::Silu));
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use candle_core::Tensor;
 use super::calibration::Calibrated;
 use super::config::Config;
 use super::weights::Weights;
-use crate::ops::{Angles, Attention, Matrix, Norm, Ops, Quantization, Run};
+use crate::ops::{Activation, Angles, Attention, Matrix, Norm, Ops, Quantization, Run};
 
 /// A layer's linear parts, in the order in which they run.
 #[derive(Clone, Copy)]
@@ -85,7 +85,8 @@ impl Frame {
             (x, attended) = (x.index_select(&rows, 0)?, attended.index_select(&rows, 0)?);
         }
         let x = ops.add_scaled(&x, &project(Part::AttentionOut, &attended)?, residual_scale)?;
-        let hidden = ops.gated(&project(Part::GateUp, &ops.rms_norm(&x, &self.mlp_norm)?)?)?;
+        let hidden =
+            ops.gated(&project(Part::GateUp, &ops.rms_norm(&x, &self.mlp_norm)?)?, Activation::Silu)?;
         ops.add_scaled(&x, &project(Part::Down, &hidden)?, residual_scale)
     }
 }

@@ -5,8 +5,8 @@ use candle_core::{Device, Tensor};
 
 use super::matrix::noise;
 use super::{
-    Angles, Attention, BLOCK_TOKENS, BlockId, Heads, Matrix, Norm, Ops, Portable, Precision, Quantization,
-    Run, Synthetic,
+    Activation, Angles, Attention, BLOCK_TOKENS, BlockId, Heads, Matrix, Norm, Ops, Portable, Precision,
+    Quantization, Run, Synthetic,
 };
 
 /// A tensor of noise in [-2, 2).
@@ -77,11 +77,15 @@ impl Case {
         let mut results = vec![
             ("add".to_owned(), ops.add_scaled(&x, &input(self.inputs, 5)?, 0.3)?),
             ("norm".to_owned(), ops.rms_norm(&x, &norm(self.inputs)?)?),
-            ("gated activation".to_owned(), ops.gated(&x)?),
+            ("layer norm".to_owned(), ops.layer_norm(&(&x + 1.0)?, &norm(self.inputs)?, &x.get(0)?)?),
             ("rotary".to_owned(), ops.rotary(&qkv, self.heads, &angles(self.heads.size / 2)?, None)?),
             ("head norm".to_owned(), ops.rotary(&qkv, self.heads, &angles(1)?, Some(&head_norm))?),
             ("attention".to_owned(), self.attend(ops, &qkv)?),
         ];
+        for activation in Activation::ALL {
+            results.push((format!("{activation:?}"), ops.activate(&(&x * 6.0)?, activation)?));
+            results.push((format!("gated {activation:?}"), ops.gated(&x, activation)?));
+        }
         for precision in Precision::ALL {
             let weights =
                 ops.load_linear(&Synthetic { precision, rows: self.outputs, columns: self.inputs }, None)?;

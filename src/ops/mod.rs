@@ -2,6 +2,7 @@
 //!
 //! Activations are contiguous f32 tensors with one row per token of a flat batch.
 
+mod activation;
 mod check;
 mod cpu;
 mod matrix;
@@ -11,6 +12,7 @@ mod workers;
 use anyhow::Result;
 use candle_core::{Device, Tensor};
 
+pub use activation::Activation;
 pub use check::synthetic;
 pub use cpu::{Cpu, Level};
 pub use matrix::{Matrix, Precision, Quantization, Synthetic};
@@ -56,8 +58,13 @@ pub trait Ops: Send + 'static {
 
     fn rms_norm(&self, x: &Tensor, norm: &Norm) -> Result<Tensor>;
 
-    /// `silu(gate) * up`, for rows that hold `gate` and then `up`.
-    fn gated(&self, x: &Tensor) -> Result<Tensor>;
+    /// [`Ops::rms_norm`] of each row less its mean, plus `bias`.
+    fn layer_norm(&self, x: &Tensor, norm: &Norm, bias: &Tensor) -> Result<Tensor>;
+
+    fn activate(&self, x: &Tensor, activation: Activation) -> Result<Tensor>;
+
+    /// `activation(gate) * up`, for rows that hold `gate` and then `up`.
+    fn gated(&self, x: &Tensor, activation: Activation) -> Result<Tensor>;
 
     /// Normalises (if asked) and rotates the query and key heads of rows laid out as [`Heads`] says.
     /// The norm's weights cover all those heads.

@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, ensure};
 use candle_core::{D, DType, Device, Tensor};
 
-use super::{Angles, Attention, BLOCK_TOKENS, BlockId, Heads, Matrix, Norm, Ops, Quantization, Run};
+use super::{
+    Activation, Angles, Attention, BLOCK_TOKENS, BlockId, Heads, Matrix, Norm, Ops, Quantization, Run,
+};
 
 pub struct Portable(pub Device);
 
@@ -113,8 +115,17 @@ impl Ops for Portable {
         normalize(x, &norm.weight, norm.epsilon)
     }
 
-    fn gated(&self, x: &Tensor) -> Result<Tensor> {
-        Ok(candle_nn::ops::swiglu(x)?)
+    fn layer_norm(&self, x: &Tensor, norm: &Norm, bias: &Tensor) -> Result<Tensor> {
+        Ok(self.rms_norm(&x.broadcast_sub(&x.mean_keepdim(D::Minus1)?)?, norm)?.broadcast_add(bias)?)
+    }
+
+    fn activate(&self, x: &Tensor, activation: Activation) -> Result<Tensor> {
+        activation.apply(x)
+    }
+
+    fn gated(&self, x: &Tensor, activation: Activation) -> Result<Tensor> {
+        let width = x.dim(1)? / 2;
+        Ok((activation.apply(&x.narrow(1, 0, width)?)? * x.narrow(1, width, width)?)?)
     }
 
     fn rotary(&self, qkv: &Tensor, heads: Heads, angles: &Angles, norm: Option<&Norm>) -> Result<Tensor> {

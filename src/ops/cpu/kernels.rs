@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 
 use pulp::Simd;
 
+use super::activation::activate;
 use super::cache::Cache;
 use super::isa::Isa;
 use super::packed::Packed;
@@ -12,7 +13,7 @@ use super::quantize::quantize_panel;
 use super::quantized::Layout;
 use super::rows::{self, Rotation};
 use super::{attention, linear};
-use crate::ops::{Attention, Heads, Quantization, Run, Workers};
+use crate::ops::{Activation, Attention, Heads, Quantization, Run, Workers};
 use crate::simd::{Vectors, vectorized};
 
 pub trait Kernels: Send + Sync {
@@ -37,7 +38,8 @@ pub trait Kernels: Send + Sync {
     ) -> Vec<f32>;
     fn add_scaled(&self, x: &[f32], update: &[f32], scale: f32, out: &mut [f32]);
     fn rms_norm(&self, x: &mut [f32], weight: &[f32], epsilon: f32);
-    fn gated(&self, x: &[f32], out: &mut [f32]);
+    fn layer_norm(&self, x: &[f32], norm: (&[f32], f32), bias: &[f32], out: &mut [f32]);
+    fn activate(&self, activation: Activation, x: &[f32], factors: Option<&[f32]>, out: &mut [f32]);
     fn rotary(&self, qkv: &mut [f32], heads: Heads, rotation: &Rotation);
     /// Runs the instruction of a bf16 product on registers alone, and returns the FLOP done.
     fn burn_arithmetic(&self, rounds: usize) -> usize;
@@ -92,8 +94,12 @@ impl<I: Isa> Kernels for I {
         vectorized!(self, rows::rms_norm(self.simd(), x, weight, epsilon));
     }
 
-    fn gated(&self, x: &[f32], out: &mut [f32]) {
-        vectorized!(self, rows::gated(self.simd(), x, out));
+    fn layer_norm(&self, x: &[f32], norm: (&[f32], f32), bias: &[f32], out: &mut [f32]) {
+        vectorized!(self, rows::layer_norm(self.simd(), x, norm, bias, out));
+    }
+
+    fn activate(&self, activation: Activation, x: &[f32], factors: Option<&[f32]>, out: &mut [f32]) {
+        vectorized!(self, activate(self.simd(), activation, x, factors, out));
     }
 
     fn rotary(&self, qkv: &mut [f32], heads: Heads, rotation: &Rotation) {

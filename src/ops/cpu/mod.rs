@@ -1,5 +1,6 @@
 //! The tuned CPU kernels, which work directly on the storage of candle's tensors.
 
+mod activation;
 mod attention;
 mod cache;
 mod isa;
@@ -30,7 +31,7 @@ use self::memory::Arena;
 use self::packed::Packed;
 use self::rows::{Rotation, map_rows};
 use super::check::Case;
-use super::{Angles, Attention, BlockId, Heads, Matrix, Norm, Ops, Quantization, Run, Workers};
+use super::{Activation, Angles, Attention, BlockId, Heads, Matrix, Norm, Ops, Quantization, Run, Workers};
 
 pub struct Cpu {
     level: Level,
@@ -171,8 +172,25 @@ impl Ops for Cpu {
         })
     }
 
-    fn gated(&self, x: &Tensor) -> Result<Tensor> {
-        self.map(x, x.dim(1)? / 2, |_, x, out| self.kernels.gated(x, out))
+    fn layer_norm(&self, x: &Tensor, norm: &Norm, bias: &Tensor) -> Result<Tensor> {
+        with_values(&norm.weight, |weight| {
+            with_values(bias, |bias| {
+                self.map(x, weight.len(), |_, x, out| {
+                    self.kernels.layer_norm(x, (weight, norm.epsilon), bias, out)
+                })
+            })
+        })
+    }
+
+    fn activate(&self, x: &Tensor, activation: Activation) -> Result<Tensor> {
+        self.map(x, x.dim(1)?, |_, x, out| self.kernels.activate(activation, x, None, out))
+    }
+
+    fn gated(&self, x: &Tensor, activation: Activation) -> Result<Tensor> {
+        self.map(x, x.dim(1)? / 2, |_, x, out| {
+            let (gates, ups) = x.split_at(out.len());
+            self.kernels.activate(activation, gates, Some(ups), out)
+        })
     }
 
     fn rotary(&self, qkv: &Tensor, heads: Heads, angles: &Angles, norm: Option<&Norm>) -> Result<Tensor> {

@@ -60,20 +60,20 @@ pub fn rms_norm<S: Vectors>(simd: S, x: &mut [f32], weight: &[f32], epsilon: f32
 }
 
 #[inline(always)]
-pub fn gated<S: Vectors>(simd: S, x: &[f32], out: &mut [f32]) {
-    #[inline(always)]
-    fn activate<S: Vectors>(simd: S, gate: S::f32s, up: S::f32s) -> S::f32s {
-        let divisor = simd.add_f32s(simd.splat_f32s(1.0), simd.exp(simd.neg_f32s(gate)));
-        simd.mul_f32s(simd.div_f32s(gate, divisor), up)
+pub fn layer_norm<S: Vectors>(simd: S, x: &[f32], norm: (&[f32], f32), bias: &[f32], out: &mut [f32]) {
+    let (body, tail) = S::as_simd_f32s(x);
+    let mut sums = simd.padded(tail, 0.0);
+    for &vector in body {
+        sums = simd.add_f32s(sums, vector);
     }
-    let (gates, ups) = x.split_at(out.len());
-    let ((gates, gate_tail), (ups, up_tail)) = (S::as_simd_f32s(gates), S::as_simd_f32s(ups));
-    let (outs, out_tail) = S::as_mut_simd_f32s(out);
-    for ((out, &gate), &up) in outs.iter_mut().zip(gates).zip(ups) {
-        *out = activate(simd, gate, up);
+    let mean = simd.reduce_sum_f32s(sums) / x.len() as f32;
+    for (out, x) in out.iter_mut().zip(x) {
+        *out = x - mean;
     }
-    let last = [activate(simd, simd.padded(gate_tail, 0.0), simd.padded(up_tail, 0.0))];
-    out_tail.copy_from_slice(&bytemuck::cast_slice(&last)[..gate_tail.len()]);
+    rms_norm(simd, out, norm.0, norm.1);
+    for (out, bias) in out.iter_mut().zip(bias) {
+        *out += bias;
+    }
 }
 
 /// One row's cosines and sines, and the weights and epsilon of the norm that comes first.
