@@ -8,6 +8,22 @@ pub fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
     serde_json::from_slice(bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(bytes))
 }
 
+/// Puts `null` for the `Infinity`, `-Infinity` and `NaN` that Python writes into JSON.
+pub fn without_non_finite(mut text: &str) -> String {
+    let (mut result, mut is_in_string) = (String::with_capacity(text.len()), false);
+    while let Some(next) = text.chars().next() {
+        let words = ["Infinity", "-Infinity", "NaN"];
+        if !is_in_string && let Some(rest) = words.iter().find_map(|word| text.strip_prefix(word)) {
+            (result, text) = (result + "null", rest);
+            continue;
+        }
+        let is_escape = text.starts_with("\\\"") || text.starts_with("\\\\");
+        let (piece, rest) = text.split_at(if is_escape { 2 } else { next.len_utf8() });
+        (result, text, is_in_string) = (result + piece, rest, is_in_string != (next == '"'));
+    }
+    result
+}
+
 /// Makes `null` mean absent and `1.0` mean `1` in an object of settings. Nested objects are left
 /// alone, since they may be data.
 pub fn tidy(fields: &mut Map<String, Value>) {

@@ -29,6 +29,7 @@ mod grammar;
 mod json;
 mod model;
 mod ops;
+mod pickle;
 mod sampling;
 mod simd;
 mod text;

@@ -4,28 +4,33 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::family::{FAMILIES, Family, Windows};
+use super::family::{FAMILIES, Family, WRAPPERS};
 use super::folder::Folder;
+use super::parts::NormKind;
 use super::rope::Rope;
-use crate::ops::Heads;
+use super::settings::{MAX_WIDTH, Settings};
+use crate::ops::{Activation, Heads};
 
 const FILE: &str = "config.json";
-/// Bounds on sizes, far above any real model's, that keep their products from overflowing.
-const MAX_COUNT: usize = 1 << 12;
-const MAX_WIDTH: usize = 1 << 24;
 
 pub struct Config {
     pub family: &'static Family,
     pub vocab_size: usize,
     pub hidden_size: usize,
-    pub mlp_size: usize,
-    pub heads: Heads,
-    /// Each layer's sliding window.
-    pub windows: Vec<Option<usize>>,
-    pub rope: Option<Rope>,
+    /// Where it differs from `hidden_size`, a linear layer leads in and another out.
+    pub embedding_size: usize,
+    pub mixer: Mixer,
+    pub layers: Vec<LayerConfig>,
+    pub ropes: Vec<Rope>,
     pub max_positions: usize,
+    pub norm: NormKind,
     pub norm_epsilon: f32,
-    pub qkv_bias: bool,
+    /// Whether norms follow each sum of the residual stream, rather than lead into each branch.
+    pub normalizes_sums: bool,
+    pub has_final_norm: bool,
+    pub activation: Activation,
+    /// Of the linear layers into and out of the mixer, and those of the MLP.
+    pub input_bias: bool,
     pub output_bias: bool,
     pub mlp_bias: bool,
     /// Absent when the file does not say.
@@ -33,10 +38,53 @@ pub struct Config {
     pub scales: Scales,
 }
 
+/// How a token learns of those before it.
+#[derive(Clone, Copy)]
+pub enum Mixer {
+    Attention(Heads),
+    Mamba(MambaSizes),
+}
+
+#[derive(Clone, Copy)]
+pub struct MambaSizes {
+    pub channels: usize,
+    /// Numbers of state for each channel.
+    pub state: usize,
+    /// How many of the latest tokens the convolution sees.
+    pub taps: usize,
+    pub step_rank: usize,
+    pub convolution_bias: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct LayerConfig {
+    pub window: Option<usize>,
+    /// An index into [`Config::ropes`].
+    pub rope: Option<usize>,
+    pub attention_scale: f32,
+    pub mlp: Option<MlpConfig>,
+}
+
+#[derive(Clone, Copy)]
+pub struct MlpConfig {
+    /// The width of the one MLP, or of each expert.
+    pub size: usize,
+    pub routing: Option<Routing>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Routing {
+    pub experts: usize,
+    pub per_token: usize,
+    /// Whether the weights of a token's experts are scaled to sum to 1.
+    pub renormalizes: bool,
+}
+
 pub struct Scales {
+    /// Of a token's embedding, but not of one that is given in its place.
+    pub token: f32,
     pub embedding: f32,
     pub residual: f32,
-    pub attention: f32,
     pub logits: f32,
 }
 
@@ -47,188 +95,91 @@ struct Identity {
     model_type: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct Fields {
-    vocab_size: usize,
-    hidden_size: usize,
-    intermediate_size: usize,
-    num_hidden_layers: usize,
-    num_attention_heads: usize,
-    num_key_value_heads: Option<usize>,
-    head_dim: Option<usize>,
-    max_position_embeddings: Option<usize>,
-    hidden_act: Option<String>,
-    rms_norm_eps: Option<f32>,
-    tie_word_embeddings: Option<bool>,
-    attention_bias: Option<bool>,
-    mlp_bias: Option<bool>,
-    quantization_config: Option<Value>,
-
-    sliding_window: Option<usize>,
-    use_sliding_window: Option<bool>,
-    max_window_layers: Option<usize>,
-    layer_types: Option<Vec<String>>,
-
-    rope_theta: Option<f64>,
-    partial_rotary_factor: Option<f64>,
-    original_max_position_embeddings: Option<usize>,
-    rope_scaling: Option<Map<String, Value>>,
-    rope_parameters: Option<Map<String, Value>>,
-
-    embedding_multiplier: Option<f32>,
-    residual_multiplier: Option<f32>,
-    attention_multiplier: Option<f32>,
-    logits_scaling: Option<f32>,
-
-    position_embedding_type: Option<String>,
-    shared_intermediate_size: Option<usize>,
-    num_local_experts: Option<usize>,
-}
-
 impl Config {
     pub fn read(folder: &Folder) -> Result<Self> {
-        let family = folder.required_settings::<Identity>(FILE)?.family()?;
-        let fields: Fields = folder.required_settings(FILE)?;
-        fields
-            .config(family)
-            .with_context(|| format!("cannot run the model of {}", folder.path(FILE).display()))
+        let (identity, fields) = (folder.required_settings(FILE)?, folder.required_settings(FILE)?);
+        let settings = language_model(&identity, fields)?;
+        let read = || {
+            let is_quantized = settings.get::<Value>("quantization_config")?.is_some();
+            ensure!(!is_quantized, "it is quantized; choose its bf16, f16 or f32 version");
+            (settings.family.read)(&settings)
+        };
+        read().with_context(|| format!("cannot run the model of {}", folder.path(FILE).display()))
     }
 
-    pub fn layers(&self) -> usize {
-        self.windows.len()
+    /// What all families have in common. It has no layers yet.
+    pub(super) fn new(settings: &Settings, mixer: Mixer) -> Result<Self> {
+        let hidden_size = settings.size("hidden_size", None, MAX_WIDTH)?;
+        Ok(Self {
+            family: settings.family,
+            vocab_size: settings.size("vocab_size", None, MAX_WIDTH)?,
+            hidden_size,
+            embedding_size: hidden_size,
+            mixer,
+            layers: Vec::new(),
+            ropes: Vec::new(),
+            max_positions: settings.size("max_position_embeddings", Some(2048), MAX_WIDTH)?,
+            norm: NormKind::Rms,
+            norm_epsilon: settings.or("rms_norm_eps", 1e-6)?,
+            normalizes_sums: false,
+            has_final_norm: true,
+            activation: settings.or("hidden_act", Activation::Silu)?,
+            input_bias: false,
+            output_bias: false,
+            mlp_bias: false,
+            tied_embeddings: settings.get("tie_word_embeddings")?,
+            scales: Scales { token: 1.0, embedding: 1.0, residual: 1.0, logits: 1.0 },
+        })
     }
 
-    /// The longest context that the model's positions are made for.
+    /// The longest context that the model's positions are made for. Mamba has none to run out of.
     pub fn longest_context(&self) -> usize {
-        self.rope.as_ref().map_or(0, Rope::scaled_positions).max(self.max_positions)
+        match self.mixer {
+            Mixer::Attention(_) => {
+                self.ropes.iter().map(Rope::scaled_positions).fold(self.max_positions, usize::max)
+            }
+            Mixer::Mamba(_) => MAX_WIDTH,
+        }
     }
 
     /// See [`ModelInfo::attention_parity`](super::ModelInfo::attention_parity).
     pub fn attention_parity(&self) -> usize {
-        let weights =
-            self.hidden_size * (self.heads.row_width() + self.heads.query_width() + 3 * self.mlp_size);
-        (weights / (2 * self.heads.query_width())).max(1)
+        let Mixer::Attention(heads) = self.mixer else { return MAX_WIDTH };
+        let mlp = self.layers.last().and_then(|layer| layer.mlp);
+        let mlp_size = mlp.map_or(0, |mlp| mlp.size * mlp.routing.map_or(1, |routing| routing.per_token));
+        let mlp_rows = mlp_size * if self.family.names.is_gated { 3 } else { 2 };
+        let weights = self.hidden_size.saturating_mul(heads.row_width() + heads.query_width() + mlp_rows);
+        (weights / (2 * heads.query_width())).clamp(1, MAX_WIDTH)
+    }
+
+    pub fn has_experts(&self) -> bool {
+        self.layers.iter().any(|layer| layer.mlp.is_some_and(|mlp| mlp.routing.is_some()))
     }
 }
 
-impl Identity {
-    fn family(&self) -> Result<&'static Family> {
-        let name =
-            self.architectures.first().or(self.model_type.as_ref()).map_or("(none given)", String::as_str);
-        FAMILIES.iter().find(|family| [family.architecture, family.model_type].contains(&name)).with_context(
-            || {
-                let supported: Vec<_> = FAMILIES.iter().map(|family| family.architecture).collect();
-                format!(
-                    "the architecture {name} is not supported; choose a model of {}",
-                    supported.join(", ")
-                )
-            },
-        )
-    }
-}
-
-impl Fields {
-    fn config(self, family: &'static Family) -> Result<Config> {
-        self.refuse_unsupported(family)?;
-        let size = |name: &str, value: usize, most: usize| {
-            ensure!((1..=most).contains(&value), "`{name}` is {value}, and must be from 1 to {most}");
-            Ok(value)
-        };
-        let hidden_size = size("hidden_size", self.hidden_size, MAX_WIDTH)?;
-        let query = size("num_attention_heads", self.num_attention_heads, MAX_COUNT)?;
-        let heads = Heads {
-            query,
-            key_value: size("num_key_value_heads", self.num_key_value_heads.unwrap_or(query), query)?,
-            size: size("head_dim", self.head_dim.unwrap_or(hidden_size / query), MAX_COUNT)?,
-        };
-        ensure!(
-            query.is_multiple_of(heads.key_value),
-            "`num_key_value_heads` does not divide `num_attention_heads`"
+/// The settings of the whole file, or of the language model that it wraps.
+fn language_model(identity: &Identity, mut fields: Map<String, Value>) -> Result<Settings> {
+    let mut name = identity.architectures.first().or(identity.model_type.as_ref()).cloned();
+    let is_named = |name: &Option<String>, spellings: [&str; 2]| {
+        spellings.iter().any(|spelling| name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(spelling)))
+    };
+    if let Some(wrapper) =
+        WRAPPERS.iter().find(|other| is_named(&name, [other.architecture, other.model_type]))
+    {
+        let mut inner = fields.get("text_config").and_then(Value::as_object).cloned().unwrap_or_default();
+        inner.extend(
+            ["tie_word_embeddings", "quantization_config"].iter().flat_map(|&key| fields.remove_entry(key)),
         );
-        let mlp_size =
-            self.shared_intermediate_size.filter(|_| family.hybrid).unwrap_or(self.intermediate_size);
-        let max_positions =
-            size("max_position_embeddings", self.max_position_embeddings.unwrap_or(2048), MAX_WIDTH)?;
-        let layers = size("num_hidden_layers", self.num_hidden_layers, MAX_COUNT)?;
-        let has_rope = !family.hybrid || self.position_embedding_type.as_deref() == Some("rope");
-        let attention_bias = self.attention_bias.unwrap_or(false) && !family.qkv_bias;
-        Ok(Config {
-            family,
-            vocab_size: size("vocab_size", self.vocab_size, MAX_WIDTH)?,
-            hidden_size,
-            mlp_size: size("intermediate_size", mlp_size, MAX_WIDTH)?,
-            heads,
-            windows: (0..layers).map(|layer| self.window(family, layer)).collect(),
-            rope: has_rope.then(|| Rope::new(self.rope_fields(), heads.size, max_positions)).transpose()?,
-            max_positions,
-            norm_epsilon: self.rms_norm_eps.unwrap_or(1e-6),
-            qkv_bias: family.qkv_bias || attention_bias,
-            output_bias: attention_bias,
-            mlp_bias: self.mlp_bias.unwrap_or(false),
-            tied_embeddings: self.tie_word_embeddings,
-            scales: self.scales(family, heads),
-        })
+        name =
+            Some(inner.get("model_type").and_then(Value::as_str).unwrap_or(wrapper.usual_family).to_owned());
+        fields = inner;
     }
-
-    fn refuse_unsupported(&self, family: &Family) -> Result<()> {
-        ensure!(self.quantization_config.is_none(), "it is quantized; choose its bf16, f16 or f32 version");
-        let activation = self.hidden_act.as_deref().unwrap_or("silu");
-        ensure!(
-            ["silu", "swish"].contains(&activation),
-            "`hidden_act` is {activation}; choose a model that uses silu"
-        );
-        if family.hybrid {
-            let is_attention = |kind: &String| kind.ends_with("attention") && !kind.starts_with("linear");
-            ensure!(
-                self.layer_types.as_ref().is_some_and(|kinds| kinds.iter().all(is_attention))
-                    && self.num_local_experts == Some(0),
-                "it has Mamba layers or experts; choose a dense Granite (one without -h- in its name)"
-            );
-        }
-        Ok(())
-    }
-
-    fn window(&self, family: &Family, layer: usize) -> Option<usize> {
-        let chosen = match self.layer_types.as_ref().and_then(|kinds| kinds.get(layer)) {
-            Some(kind) => kind == "sliding_attention",
-            None => layer >= self.max_window_layers.unwrap_or(28),
-        };
-        let applies = match family.windows {
-            Windows::None => false,
-            Windows::All => true,
-            Windows::Chosen => chosen && self.use_sliding_window == Some(true),
-        };
-        self.sliding_window.filter(|&window| applies && window > 0)
-    }
-
-    /// The RoPE settings, from wherever this version of the format keeps them.
-    fn rope_fields(&self) -> Map<String, Value> {
-        let mut fields = Map::from_iter([
-            ("rope_theta".to_owned(), self.rope_theta.into()),
-            ("partial_rotary_factor".to_owned(), self.partial_rotary_factor.into()),
-            ("original_max_position_embeddings".to_owned(), self.original_max_position_embeddings.into()),
-        ]);
-        let nested = self.rope_parameters.iter().chain(&self.rope_scaling).flatten();
-        fields.extend(
-            nested.filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.clone(), value.clone())),
-        );
-        fields
-    }
-
-    fn scales(&self, family: &Family, heads: Heads) -> Scales {
-        if !family.multipliers {
-            return Scales {
-                embedding: 1.0,
-                residual: 1.0,
-                attention: (heads.size as f32).sqrt().recip(),
-                logits: 1.0,
-            };
-        }
-        Scales {
-            embedding: self.embedding_multiplier.unwrap_or(1.0),
-            residual: self.residual_multiplier.unwrap_or(1.0),
-            attention: self.attention_multiplier.unwrap_or(1.0),
-            logits: self.logits_scaling.unwrap_or(1.0).recip(),
-        }
-    }
+    let family = FAMILIES.iter().find(|family| is_named(&name, [family.architecture, family.model_type]));
+    let family = family.with_context(|| {
+        let wrappers = WRAPPERS.iter().map(|wrapper| wrapper.architecture);
+        let supported: Vec<_> = FAMILIES.iter().map(|family| family.architecture).chain(wrappers).collect();
+        let name = name.as_deref().unwrap_or("(none given)");
+        format!("the architecture {name} is not supported; choose a model of {}", supported.join(", "))
+    })?;
+    Settings::new(family, fields)
 }

@@ -4,23 +4,24 @@ use anyhow::{Context, Result};
 use candle_core::Tensor;
 
 use super::config::Config;
-use super::layer::{Layer, Loader, Pass};
+use super::ends::Ends;
+use super::layer::{Layer, Pass};
+use super::memory::Memory;
+use super::parts::Loader;
 use super::rope::Frequencies;
 use super::weights::Weights;
 use super::{BlockId, Input, LoadOptions, Model, ModelInfo, Span};
-use crate::ops::{BLOCK_TOKENS, Norm, Ops, Quantization, Run};
+use crate::ops::{BLOCK_TOKENS, Ops, Quantization, Run};
 
 pub struct Decoder<O: Ops> {
     ops: O,
     config: Config,
     info: ModelInfo,
-    embeddings: O::Linear,
+    ends: Ends<O>,
     layers: Vec<Layer<O>>,
-    final_norm: Norm,
-    /// Absent when the embeddings serve.
-    output: Option<O::Linear>,
-    frequencies: Option<Frequencies>,
-    cache: O::Cache,
+    /// For each of the model's RoPEs.
+    frequencies: Vec<Frequencies>,
+    memory: Memory<O>,
     /// The final states of the latest batch's rows that want logits.
     states: Option<Tensor>,
 }
@@ -33,64 +34,42 @@ impl<O: Ops> Decoder<O> {
         options: &LoadOptions,
         info: ModelInfo,
     ) -> Result<Self> {
-        let loader = Loader { ops: &ops, config: &config, weights, quantization: options.quantization };
-        let embeddings = loader.table("model.embed_tokens")?;
-        let frequencies = config.rope.as_ref().map(|rope| rope.frequencies(info.context_len)).transpose()?;
+        let prefix = weights.prefix_of(&format!("{}.weight", config.family.names.embeddings));
+        let prefix = prefix.unwrap_or_default().to_owned();
+        let loader = Loader { ops: &ops, weights, quantization: options.quantization, prefix };
+        let ends = Ends::load(&loader, &config)?;
+        let frequencies: Vec<_> =
+            config.ropes.iter().map(|rope| rope.frequencies(info.context_len)).collect::<Result<_>>()?;
 
         let sample = options.calibration.iter().filter(|&&token| (token as usize) < config.vocab_size);
-        let sample: Vec<_> = sample.map(|&token| Input::Token(token)).collect();
+        let sample: Vec<_> = sample.take(config.max_positions).map(|&token| Input::Token(token)).collect();
         let blocks = Vec::from_iter(0..=(sample.len() / BLOCK_TOKENS) as BlockId);
         let runs = [Run { start: 0, rows: sample.len(), blocks: &blocks }];
-        let mut scratch_cache = ops.new_cache(config.heads, config.layers(), blocks.len())?;
+        let mut scratch = Memory::new(&ops, &config, blocks.len())?;
         let mut calibration = None;
         if options.quantization == Some(Quantization::Q4) && !sample.is_empty() {
-            let pass = begin(&ops, &config, frequencies.as_ref(), &mut scratch_cache, &runs)?;
-            calibration = Some((pass, embed(&ops, &config, &embeddings, &sample)?));
+            let pass = begin(&ops, &config, &frequencies, &mut scratch, &runs)?;
+            calibration = Some((pass, ends.embed(&ops, &config, &sample, &runs)?));
         }
-        let layers = (0..config.layers())
-            .map(|index| loader.layer(index, calibration.as_mut()))
+        let layers = (0..config.layers.len())
+            .map(|index| Layer::load(&loader, &config, index, calibration.as_mut()))
             .collect::<Result<_>>()?;
-
-        let is_tied = config.tied_embeddings.unwrap_or(!weights.has("lm_head.weight"));
-        let final_norm = loader.norm("model.norm", config.hidden_size)?;
-        Ok(Self {
-            // Scaling this norm scales the logits, without a pass over them.
-            final_norm: Norm { weight: (final_norm.weight * f64::from(config.scales.logits))?, ..final_norm },
-            output: (!is_tied).then(|| loader.table("lm_head")).transpose()?,
-            cache: ops.new_cache(config.heads, config.layers(), info.blocks)?,
-            states: None,
-            embeddings,
-            layers,
-            frequencies,
-            ops,
-            config,
-            info,
-        })
+        let memory = Memory::new(&ops, &config, info.blocks)?;
+        Ok(Self { ops, config, info, ends, layers, frequencies, memory, states: None })
     }
-}
-
-fn embed<O: Ops>(ops: &O, config: &Config, embeddings: &O::Linear, inputs: &[Input]) -> Result<Tensor> {
-    let tokens: Vec<_> =
-        inputs.iter().map(|&input| if let Input::Token(token) = input { token } else { 0 }).collect();
-    let x = ops.lookup(embeddings, &tokens)?;
-    for (row, &input) in inputs.iter().enumerate() {
-        if let Input::Embedding(values) = input {
-            x.slice_set(&Tensor::from_slice(values, (1, values.len()), x.device())?, 0, row)?;
-        }
-    }
-    Ok((x * f64::from(config.scales.embedding))?)
 }
 
 fn begin<'a, O: Ops>(
     ops: &'a O,
     config: &'a Config,
-    frequencies: Option<&Frequencies>,
-    cache: &'a mut O::Cache,
+    frequencies: &[Frequencies],
+    memory: &'a mut Memory<O>,
     runs: &'a [Run],
 ) -> Result<Pass<'a, O>> {
-    let angles =
-        frequencies.map(|frequencies| frequencies.angles(runs.iter().flat_map(Run::positions), ops.device()));
-    Ok(Pass { ops, config, cache, runs, angles: angles.transpose()? })
+    let angles = frequencies
+        .iter()
+        .map(|frequencies| frequencies.angles(runs.iter().flat_map(Run::positions), ops.device()));
+    Ok(Pass { ops, config, memory, runs, angles: angles.collect::<Result<_>>()? })
 }
 
 impl<O: Ops> Model for Decoder<O> {
@@ -107,24 +86,23 @@ impl<O: Ops> Model for Decoder<O> {
             .iter()
             .map(|span| Run { start: span.start, rows: span.rows.len(), blocks: span.blocks })
             .collect();
-        let mut pass = begin(&self.ops, &self.config, self.frequencies.as_ref(), &mut self.cache, &runs)?;
-        let mut x =
-            embed(&self.ops, &self.config, &self.embeddings, &Vec::from_iter(rows().map(|row| row.input)))?;
+        let mut pass = begin(&self.ops, &self.config, &self.frequencies, &mut self.memory, &runs)?;
+        let inputs = Vec::from_iter(rows().map(|row| row.input));
+        let mut x = self.ends.embed(&self.ops, &self.config, &inputs, &runs)?;
         for (index, layer) in self.layers.iter().enumerate() {
             // Once the last keys are cached, only rows that want logits have work left.
             x = layer.forward(&mut pass, &x, (index + 1 == self.layers.len()).then_some(&wanted))?;
         }
-        self.states = (!wanted.is_empty()).then(|| self.ops.rms_norm(&x, &self.final_norm)).transpose()?;
+        self.states = (!wanted.is_empty()).then(|| self.ends.final_states(&self.ops, &x)).transpose()?;
         Ok(())
     }
 
     fn logits(&mut self, first: usize, out: &mut [f32]) -> Result<()> {
         let states = self.states.as_ref().context("no row of the batch wanted logits")?;
-        let states = states.narrow(0, first, out.len() / self.info.vocab_size)?;
-        self.ops.linear_to_host(&states, self.output.as_ref().unwrap_or(&self.embeddings), out)
+        self.ends.logits(&self.ops, &states.narrow(0, first, out.len() / self.info.vocab_size)?, out)
     }
 
     fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()> {
-        self.ops.copy_block(&mut self.cache, from, to)
+        self.memory.copy_block(&self.ops, from, to)
     }
 }

@@ -9,8 +9,18 @@ use serde_json::Value;
 
 use crate::json;
 
-pub const WEIGHTS: &str = "model.safetensors";
-pub const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
+/// The names that weights are published under, in order of preference.
+pub const WEIGHTS: [&str; 4] = [
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+];
+pub const TOKENIZER: &str = "tokenizer.json";
+/// What older models have in its place.
+pub const VOCABULARY: [&str; 2] = ["vocab.json", "merges.txt"];
+/// The start of the note that Git LFS leaves in place of a file that it has not fetched.
+pub const LFS_POINTER: &str = "version https://git-lfs";
 
 #[derive(Clone)]
 pub struct Folder(PathBuf);
@@ -28,11 +38,20 @@ impl Folder {
         self.path(name).is_file()
     }
 
-    /// A text file, if it exists.
+    /// A text file, if it exists, less any byte-order mark and with plain line ends.
     pub fn text(&self, name: &str) -> Result<Option<String>> {
         let path = self.path(name);
         match std::fs::read_to_string(&path) {
-            Ok(text) => Ok(Some(text.strip_prefix('\u{FEFF}').map(str::to_owned).unwrap_or(text))),
+            Ok(text) if text.starts_with(LFS_POINTER) => {
+                bail!(
+                    "{} is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`",
+                    path.display()
+                )
+            }
+            Ok(text) => Ok(Some(text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n"))),
+            Err(error) if error.kind() == ErrorKind::InvalidData => {
+                bail!("{} is not in UTF-8; save it in that encoding, or download it again", path.display())
+            }
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
         }
@@ -44,9 +63,11 @@ impl Folder {
 
     /// A JSON file of settings, if it exists.
     pub fn settings<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let parse = |text: String| match json::parse(text.as_bytes())? {
-            Value::Object(fields) => Ok(json::read(fields)?),
-            _ => bail!("it is not a JSON object"),
+        let parse = |text: String| match json::parse(json::without_non_finite(&text).as_bytes()) {
+            Ok(Value::Object(fields)) => Ok(json::read(fields)?),
+            Ok(_) => bail!("it is not a JSON object"),
+            Err(error) if error.is_eof() => bail!("it is cut off"),
+            Err(error) => Err(error.into()),
         };
         let settings = self.text(name)?.map(parse).transpose();
         settings
@@ -63,24 +84,20 @@ impl Folder {
         struct Index {
             weight_map: std::collections::HashMap<String, String>,
         }
-        if self.has(WEIGHTS) {
-            return Ok(vec![WEIGHTS.to_owned()]);
+        let first = WEIGHTS.into_iter().find(|name| self.has(name));
+        let first = first.with_context(|| self.lacks("model.safetensors or pytorch_model.bin"))?;
+        if !first.ends_with(".json") {
+            return Ok(vec![first.to_owned()]);
         }
-        let index: Index = self.settings(WEIGHTS_INDEX)?.with_context(|| self.lacks(WEIGHTS))?;
+        let index: Index = self.required_settings(first)?;
         let names: std::collections::BTreeSet<_> = index.weight_map.into_values().collect();
         if let Some(name) = names.iter().find(|name| Path::new(name).file_name() != Some(name.as_ref())) {
-            bail!(
-                "{} names {name:?}, which is not a file of that folder",
-                self.path(WEIGHTS_INDEX).display()
-            );
+            bail!("{} names {name:?}, which is not a file of that folder", self.path(first).display());
         }
         Ok(names.into_iter().collect())
     }
 
     pub fn lacks(&self, name: &str) -> String {
-        format!(
-            "{} has no {name}; give a complete model in Hugging Face's safetensors format",
-            self.0.display()
-        )
+        format!("{} has no {name}; give a complete model in Hugging Face's format", self.0.display())
     }
 }

@@ -4,16 +4,15 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFError, HFRepositorySync, RepoTypeModel};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::config::Config;
-use super::folder::{Folder, WEIGHTS, WEIGHTS_INDEX};
+use super::folder::{Folder, TOKENIZER, VOCABULARY, WEIGHTS};
 
 const CONFIG: &str = "config.json";
-const TOKENIZER: &str = "tokenizer.json";
 const OPTIONAL_FILES: [&str; 5] = [
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -85,7 +84,7 @@ fn folder_of(mut file: PathBuf) -> Folder {
 }
 
 fn is_complete(folder: &Folder) -> bool {
-    folder.has(TOKENIZER)
+    (folder.has(TOKENIZER) || VOCABULARY.iter().all(|name| folder.has(name)))
         && folder.weight_files().is_ok_and(|names| names.iter().all(|name| folder.has(name)))
 }
 
@@ -95,10 +94,17 @@ fn download(repository: &Repository) -> Result<Folder> {
     Config::read(&folder)?;
     let fetch = |name: &str| fetch(repository, &folder, name);
     OPTIONAL_FILES.into_iter().try_for_each(|name| fetch(name).map(drop))?;
-    ensure!(fetch(TOKENIZER)?, "it has no {TOKENIZER}; choose a model that has one");
-    if !fetch(WEIGHTS)? && !fetch(WEIGHTS_INDEX)? {
-        bail!("it has no {WEIGHTS}; choose a model in the safetensors format");
+    if !fetch(TOKENIZER)? {
+        for name in VOCABULARY {
+            ensure!(
+                fetch(name)?,
+                "it has neither {TOKENIZER} nor {name}; choose a model that has a tokenizer"
+            );
+        }
+        fetch("added_tokens.json")?;
     }
+    let found = WEIGHTS.into_iter().map(fetch).find(|found| !matches!(found, Ok(false)));
+    found.context("it has no model.safetensors or pytorch_model.bin; choose a model that has")??;
     for name in folder.weight_files()? {
         ensure!(fetch(&name)?, "its index names {name}, which it does not have");
     }

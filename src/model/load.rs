@@ -6,8 +6,9 @@ use anyhow::{Result, ensure};
 use candle_core::Device;
 use indicatif::HumanBytes;
 
-use super::config::Config;
+use super::config::{Config, Mixer};
 use super::decoder::Decoder;
+use super::memory::block_bytes;
 use super::weights::Weights;
 use super::{BlockId, Folder, Model, ModelInfo, Quantization, Workers};
 use crate::ops::{BLOCK_TOKENS, Cpu, Level, Ops, Portable};
@@ -39,7 +40,8 @@ pub struct LoadOptions {
 pub fn load(folder: &Folder, options: &LoadOptions, workers: &Arc<Workers>) -> Result<Box<dyn Model>> {
     let config = Config::read(folder)?;
     let weights = Weights::open(folder)?;
-    let block_bytes = config.heads.block_bytes(config.layers()) as u64;
+    let block_bytes = block_bytes(&config);
+    let is_recurrent = matches!(config.mixer, Mixer::Mamba(_));
     let cache_bytes = options.cache_bytes.unwrap_or_else(|| default_cache_bytes(weights.bytes()));
     let blocks =
         options.blocks.unwrap_or((cache_bytes / block_bytes).min(u64::from(BlockId::MAX - 1)) as usize);
@@ -55,18 +57,22 @@ pub fn load(folder: &Folder, options: &LoadOptions, workers: &Arc<Workers>) -> R
     };
     let cpu = level.map(|level| Cpu::new(level, Arc::clone(workers))?.checked()).transpose()?;
     let (portable, quantization) = (Portable(Device::Cpu), options.quantization);
+    let cache_tokens = if is_recurrent { usize::MAX } else { blocks * BLOCK_TOKENS };
+    let context_len = context_len(&config, options.context_len, cache_tokens)?;
+    let tile_rows = cpu.as_ref().map_or(portable.free_rows(quantization), |cpu| cpu.free_rows(quantization));
     let info = ModelInfo {
         vocab_size: config.vocab_size,
-        hidden_size: config.hidden_size,
-        context_len: context_len(&config, options.context_len, blocks * BLOCK_TOKENS)?,
-        block_tokens: BLOCK_TOKENS,
+        hidden_size: config.embedding_size,
+        context_len,
+        block_tokens: if is_recurrent { context_len } else { BLOCK_TOKENS },
         blocks,
         block_bytes,
         kernels: cpu.as_ref().map_or("portable".to_owned(), |cpu| cpu.level().to_string()),
         attention_parity: config.attention_parity(),
-        free_rows: cpu.as_ref().map_or(portable.free_rows(quantization), |cpu| cpu.free_rows(quantization)),
-        reuses_prefixes: true,
-        drops_tails: true,
+        // Each further row brings in the weights of other experts.
+        free_rows: if config.has_experts() { tile_rows.min(2) } else { tile_rows },
+        reuses_prefixes: !is_recurrent,
+        drops_tails: !is_recurrent,
     };
     Ok(match cpu {
         Some(cpu) => Box::new(Decoder::load(cpu, config, &weights, options, info)?),

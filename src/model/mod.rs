@@ -3,12 +3,16 @@
 mod calibration;
 mod config;
 mod decoder;
+mod ends;
 mod family;
 mod folder;
 mod hub;
 mod layer;
 mod load;
+mod memory;
+mod parts;
 mod rope;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -44,6 +48,7 @@ pub struct ModelInfo {
     /// The width of an [`Input::Embedding`].
     pub hidden_size: usize,
     pub context_len: usize,
+    /// A recurrent model's block is a sequence's whole state, and so takes as many as the context.
     pub block_tokens: usize,
     pub blocks: usize,
     pub block_bytes: u64,

@@ -47,7 +47,7 @@ fn error(path: &Path, reference: &Reference, kernels: Kernels, chunk: usize) -> 
         ..LoadOptions::default()
     };
     let mut model = load(&Folder::new(path), &options, &Arc::new(Workers::new(2).unwrap())).unwrap();
-    let (mut logits, mut blocks) = (Vec::new(), [5, 0, 3]);
+    let (mut logits, mut blocks) = (Vec::<f32>::new(), [5, 0, 3]);
     for (tokens, start) in reference.tokens.chunks(chunk).zip((0..).step_by(chunk)) {
         let row = |(&token, position)| Row {
             input: Input::Token(token),
@@ -65,7 +65,7 @@ fn error(path: &Path, reference: &Reference, kernels: Kernels, chunk: usize) -> 
         if !rows.is_empty() {
             model.logits(0, &mut rows).unwrap();
         }
-        logits.extend(rows);
+        logits.extend(rows.chunks(model.info().vocab_size).flat_map(|row| &row[..reference.logits[0].len()]));
         // As a fork does: go on in a copy of a block that is partly written.
         if start == 0 && chunk < BLOCK_TOKENS {
             model.copy_block(blocks[0], 2).unwrap();
@@ -134,7 +134,7 @@ fn copy_without(path: &Path, feature: &Feature, target: &Path) {
         config["max_position_embeddings"] = 128.into();
     }
     std::fs::write(folder.path("config.json"), Value::from(config).to_string()).unwrap();
-    for file in folder.weight_files().unwrap() {
+    for file in folder.weight_files().unwrap().into_iter().filter(|_| feature.config.is_empty()) {
         let mut tensors =
             candle_core::safetensors::load(folder.path(&file), &candle_core::Device::Cpu).unwrap();
         for (name, tensor) in &mut tensors {

@@ -6,7 +6,7 @@ use candle_core::{Device, Tensor};
 use super::matrix::noise;
 use super::{
     Activation, Angles, Attention, BLOCK_TOKENS, BlockId, Heads, Matrix, Norm, Ops, Portable, Precision,
-    Quantization, Run, Synthetic,
+    Quantization, Run, Scan, Synthetic,
 };
 
 /// A tensor of noise in [-2, 2).
@@ -81,6 +81,7 @@ impl Case {
             ("rotary".to_owned(), ops.rotary(&qkv, self.heads, &angles(self.heads.size / 2)?, None)?),
             ("head norm".to_owned(), ops.rotary(&qkv, self.heads, &angles(1)?, Some(&head_norm))?),
             ("attention".to_owned(), self.attend(ops, &qkv)?),
+            ("scan".to_owned(), self.scan(ops)?),
         ];
         for activation in Activation::ALL {
             results.push((format!("{activation:?}"), ops.activate(&(&x * 6.0)?, activation)?));
@@ -99,6 +100,25 @@ impl Case {
             ));
         }
         Ok(results)
+    }
+
+    /// The outputs, and below them the states that are left.
+    fn scan(&self, ops: &impl Ops) -> Result<Tensor> {
+        let (channels, size) = ((2 * self.inputs).next_multiple_of(16), 3);
+        let input = |rows, width, seed| synthetic(rows, width, seed, ops.device());
+        let mut sequences = (self.sequences.iter().zip(10..))
+            .map(|(&(_, new), seed)| Ok((new, input(size, channels, seed)?)))
+            .collect::<Result<Vec<_>>>()?;
+        let scan = Scan {
+            x: &input(self.rows(), channels, 0)?,
+            steps: &(input(self.rows(), channels, 1)? * 2.0)?,
+            selection: &(input(self.rows(), 2 * size, 2)? * 0.5)?,
+            rates: &input(size, channels, 3)?.exp()?.neg()?,
+            skip: &input(1, channels, 4)?.get(0)?,
+        };
+        let mut results = vec![ops.scan(&scan, &mut sequences)?];
+        results.extend(sequences.into_iter().map(|(_, state)| state));
+        Ok(Tensor::cat(&results, 0)?)
     }
 
     fn attend(&self, ops: &impl Ops, qkv: &Tensor) -> Result<Tensor> {

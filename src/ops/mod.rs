@@ -7,6 +7,7 @@ mod check;
 mod cpu;
 mod matrix;
 mod portable;
+mod scan;
 mod workers;
 
 use anyhow::Result;
@@ -17,6 +18,7 @@ pub use check::synthetic;
 pub use cpu::{Cpu, Level};
 pub use matrix::{Matrix, Precision, Quantization, Synthetic};
 pub use portable::Portable;
+pub use scan::Scan;
 pub use workers::Workers;
 
 /// Tokens in one block of the KV cache: two AVX-512 vectors of attention scores.
@@ -78,6 +80,11 @@ pub trait Ops: Send + 'static {
         layer: Attention,
         runs: &[Run],
     ) -> Result<Tensor>;
+
+    /// Runs the recurrence over each sequence's number of rows, and replaces its state.
+    fn scan(&self, scan: &Scan, sequences: &mut [(usize, Tensor)]) -> Result<Tensor> {
+        scan.apply(sequences)
+    }
 }
 
 /// The layout of a projected row: all query heads, then the key heads, then the value heads.

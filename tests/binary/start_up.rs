@@ -119,7 +119,7 @@ fn a_broken_file_is_named() {
         ("model.safetensors", |bytes| bytes[..100].to_vec(), &["is cut off"]),
         ("model.safetensors", |_| Vec::new(), &["is cut off"]),
         ("model.safetensors", |_| b"version https://git-lfs.github.com/spec/v1\n".to_vec(), &["Git LFS"]),
-        ("model.safetensors", prefixed, &["other.embed_tokens.weight in place of model.embed_tokens.weight"]),
+        ("model.safetensors", prefixed, &["no tensor other.norm.weight"]),
         ("tokenizer.json", |bytes| bytes[..100].to_vec(), &["tokenizer.json"]),
         ("config.json", |bytes| bytes[..100].to_vec(), &["config.json is broken"]),
     ];

@@ -12,7 +12,7 @@ use super::packed::Packed;
 use super::quantize::quantize_panel;
 use super::quantized::Layout;
 use super::rows::{self, Rotation};
-use super::{attention, linear};
+use super::{attention, linear, scan};
 use crate::ops::{Activation, Attention, Heads, Quantization, Run, Workers};
 use crate::simd::{Vectors, vectorized};
 
@@ -41,6 +41,7 @@ pub trait Kernels: Send + Sync {
     fn layer_norm(&self, x: &[f32], norm: (&[f32], f32), bias: &[f32], out: &mut [f32]);
     fn activate(&self, activation: Activation, x: &[f32], factors: Option<&[f32]>, out: &mut [f32]);
     fn rotary(&self, qkv: &mut [f32], heads: Heads, rotation: &Rotation);
+    fn scan(&self, inputs: &scan::Inputs, strip: scan::Strip);
     /// Runs the instruction of a bf16 product on registers alone, and returns the FLOP done.
     fn burn_arithmetic(&self, rounds: usize) -> usize;
     /// Reads `words` and does next to nothing with them.
@@ -104,6 +105,10 @@ impl<I: Isa> Kernels for I {
 
     fn rotary(&self, qkv: &mut [f32], heads: Heads, rotation: &Rotation) {
         vectorized!(self, rows::rotary(self.simd(), qkv, heads, rotation));
+    }
+
+    fn scan(&self, inputs: &scan::Inputs, strip: scan::Strip) {
+        vectorized!(self, scan::scan_strip(self.simd(), inputs, strip));
     }
 
     fn burn_arithmetic(&self, rounds: usize) -> usize {

@@ -13,6 +13,7 @@ mod packed;
 mod quantize;
 mod quantized;
 mod rows;
+mod scan;
 #[cfg(test)]
 mod tests;
 mod tile;
@@ -31,7 +32,9 @@ use self::memory::Arena;
 use self::packed::Packed;
 use self::rows::{Rotation, map_rows};
 use super::check::Case;
-use super::{Activation, Angles, Attention, BlockId, Heads, Matrix, Norm, Ops, Quantization, Run, Workers};
+use super::{
+    Activation, Angles, Attention, BlockId, Heads, Matrix, Norm, Ops, Quantization, Run, Scan, Workers,
+};
 
 pub struct Cpu {
     level: Level,
@@ -210,6 +213,10 @@ impl Ops for Cpu {
                 None => rotate(cos, sin, None),
             })
         })
+    }
+
+    fn scan(&self, scan: &Scan, sequences: &mut [(usize, Tensor)]) -> Result<Tensor> {
+        scan::scan(self, scan, sequences)
     }
 
     fn attention(&self, qkv: &Tensor, cache: &mut Cache, layer: Attention, runs: &[Run]) -> Result<Tensor> {

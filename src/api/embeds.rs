@@ -1,7 +1,5 @@
 //! `prompt_embeds`: tensors that `torch.save` wrote, read as data and never executed.
 
-mod pickle;
-
 use std::io::{Cursor, Read};
 
 use anyhow::{Context, anyhow, ensure};
@@ -9,12 +7,14 @@ use base64::Engine;
 use half::{bf16, f16};
 use zip::{CompressionMethod, ZipArchive};
 
-use self::pickle::{Element, View};
 use super::error::{ApiError, Result};
 use crate::engine::PromptInput;
+use crate::pickle::{self, Contents, Element, Pickle, View};
 
 /// For a whole request. More than a body has room for, but strides let a small file describe a huge tensor.
 const MAX_VALUES: usize = 1 << 24;
+/// A tensor's description takes about 200 bytes.
+const MAX_PICKLE_BYTES: usize = 1024;
 
 pub fn decode_all(items: &[String], hidden_size: usize) -> Result<Vec<PromptInput>> {
     let mut room = MAX_VALUES;
@@ -34,10 +34,13 @@ fn decode(item: &str, hidden_size: usize, room: usize) -> anyhow::Result<Vec<f32
         archive.read("byteorder")?.is_none_or(|order| order == b"little"),
         "big-endian data is not supported"
     );
-    let view = pickle::parse(&archive.read("data.pkl")?.context("the file has no data.pkl")?)?;
+    let pickle = archive.read("data.pkl")?.context("the file has no data.pkl")?;
+    ensure!(pickle.len() <= MAX_PICKLE_BYTES, "the pickle is too long to be one tensor");
+    let pickle = Pickle::read(&mut pickle.as_slice(), Contents::OneTensor)?;
+    let view = pickle.tensor().context("the file does not hold a tensor")?;
     let storage =
         archive.read(&format!("data/{}", view.key))?.context("the file lacks the tensor's storage")?;
-    gather(&view, &storage, hidden_size, room)
+    gather(view, &storage, hidden_size, room)
 }
 
 struct Archive<'a> {
@@ -79,14 +82,8 @@ fn gather(view: &View, storage: &[u8], hidden_size: usize, room: usize) -> anyho
     ensure!(*columns == hidden_size, "the hidden size must be {hidden_size}, not {columns}");
     ensure!(*rows > 0, "the tensor has no tokens");
     ensure!(*rows <= room / hidden_size, "a request may hold at most {MAX_VALUES} values");
-    let last = (|| {
-        (rows - 1)
-            .checked_mul(*row_stride)?
-            .checked_add((columns - 1).checked_mul(*column_stride)?)?
-            .checked_add(view.offset)
-    })();
     let size = view.element.size();
-    ensure!(last.is_some_and(|last| last < storage.len() / size), "the tensor reaches past its storage");
+    ensure!(view.end().is_some_and(|end| end <= storage.len() / size), "the tensor reaches past its storage");
 
     let indices = (0..*rows).flat_map(|row| {
         (0..*columns).map(move |column| view.offset + row * row_stride + column * column_stride)
@@ -104,5 +101,6 @@ fn widen(element: Element, bytes: &[u8]) -> f32 {
         Element::Bf16 => bf16::from_bits(bits as u16).into(),
         Element::F32 => f32::from_bits(bits as u32),
         Element::F64 => f64::from_bits(bits) as f32,
+        Element::Integer { .. } => f32::NAN,
     }
 }

@@ -1,0 +1,88 @@
+//! The two ends of the decoder: from tokens to the residual stream, and from that to logits.
+
+use anyhow::Result;
+use candle_core::Tensor;
+
+use super::Input;
+use super::config::Config;
+use super::layer::normalized;
+use super::parts::{Loader, Normalization, Projection, Shape};
+use crate::ops::{Ops, Run};
+
+pub struct Ends<O: Ops> {
+    embeddings: O::Linear,
+    /// With the row of position 0.
+    positions: Option<(O::Linear, usize)>,
+    /// From the embeddings' width to the stream's, and back.
+    adapters: Option<[Projection<O>; 2]>,
+    final_norm: Option<Normalization>,
+    /// Absent when the embeddings serve.
+    output: Option<O::Linear>,
+}
+
+impl<O: Ops> Ends<O> {
+    pub fn load(loader: &Loader<O>, config: &Config) -> Result<Self> {
+        let (&Config { vocab_size, hidden_size, embedding_size, .. }, names) = (config, &config.family.names);
+        let embeddings = loader.table(names.embeddings, vocab_size, embedding_size)?;
+        let positions = names.positions.map(|(name, first)| {
+            let exact = Loader { quantization: None, ..loader.under("") };
+            anyhow::Ok((exact.table(name, first + config.max_positions, hidden_size)?, first))
+        });
+        let adapters = (embedding_size != hidden_size).then(|| {
+            let load = |shape| loader.projection(&Shape { keeps_floats: true, ..shape }, None);
+            let inward = load(Shape::new("project_in", hidden_size, embedding_size))?;
+            anyhow::Ok([inward, load(Shape::new("project_out", embedding_size, hidden_size))?])
+        });
+        // Scaling this norm scales the logits, without a pass over them.
+        let final_norm = config.has_final_norm.then(|| {
+            loader
+                .norm(names.final_norm, hidden_size, config.norm, config.norm_epsilon)?
+                .scaled(config.scales.logits)
+        });
+        let head_prefix = loader.weights.prefix_of("lm_head.weight");
+        let output = (!config.tied_embeddings.unwrap_or(head_prefix.is_none())).then(|| {
+            let prefix = head_prefix.unwrap_or_default().to_owned();
+            Loader { prefix, ..*loader }.table("lm_head", vocab_size, embedding_size)
+        });
+        Ok(Self {
+            embeddings,
+            positions: positions.transpose()?,
+            adapters: adapters.transpose()?,
+            final_norm: final_norm.transpose()?,
+            output: output.transpose()?,
+        })
+    }
+
+    pub fn embed(&self, ops: &O, config: &Config, inputs: &[Input], runs: &[Run]) -> Result<Tensor> {
+        let scaled = |x: Tensor, scale: f32| if scale == 1.0 { Ok(x) } else { x * f64::from(scale) };
+        let tokens: Vec<_> =
+            inputs.iter().map(|&input| if let Input::Token(token) = input { token } else { 0 }).collect();
+        let x = scaled(ops.lookup(&self.embeddings, &tokens)?, config.scales.token)?;
+        for (row, &input) in inputs.iter().enumerate() {
+            if let Input::Embedding(values) = input {
+                x.slice_set(&Tensor::from_slice(values, (1, values.len()), x.device())?, 0, row)?;
+            }
+        }
+        let mut x = scaled(x, config.scales.embedding)?;
+        if let Some([inward, _]) = &self.adapters {
+            x = inward.apply(ops, &x)?;
+        }
+        let Some((table, first)) = &self.positions else { return Ok(x) };
+        let rows: Vec<_> =
+            runs.iter().flat_map(Run::positions).map(|position| (first + position) as u32).collect();
+        ops.add_scaled(&x, &ops.lookup(table, &rows)?, 1.0)
+    }
+
+    /// What [`Ends::logits`] takes, from the last layer's output.
+    pub fn final_states(&self, ops: &O, x: &Tensor) -> Result<Tensor> {
+        let x = normalized(&self.final_norm, ops, x)?;
+        match &self.adapters {
+            Some([_, outward]) => outward.apply(ops, &x),
+            None => Ok(x),
+        }
+    }
+
+    pub fn logits(&self, ops: &O, states: &Tensor, out: &mut [f32]) -> Result<()> {
+        ops.linear_to_host(states, self.output.as_ref().unwrap_or(&self.embeddings), out)
+    }
+}

@@ -1,0 +1,116 @@
+//! Llama, and the ways of reading settings that other families share with it.
+
+use anyhow::{Result, ensure};
+use serde_json::{Map, Value};
+
+use super::{Family, Names};
+use crate::model::config::{Config, LayerConfig, Mixer, MlpConfig, Routing};
+use crate::model::rope::Rope;
+use crate::model::settings::{MAX_COUNT, MAX_WIDTH, Settings};
+use crate::ops::Heads;
+
+pub const NAMES: Names = Names {
+    embeddings: "embed_tokens",
+    positions: None,
+    final_norm: "norm",
+    layers: "layers",
+    mixer_norm: "input_layernorm",
+    mlp_norm: "post_attention_layernorm",
+    update_norms: None,
+    head_norms: None,
+    qkv: &["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
+    mixer_out: "self_attn.o_proj",
+    mlp: "mlp.",
+    mlp_in: &["gate_proj", "up_proj"],
+    mlp_out: "down_proj",
+    is_gated: true,
+    is_transposed: false,
+};
+
+pub const HEAD_NORMS: Option<[&str; 2]> = Some(["self_attn.q_norm", "self_attn.k_norm"]);
+
+/// What the other families start from.
+pub const BASE: Family = Family {
+    architecture: "LlamaForCausalLM",
+    model_type: "llama",
+    synonyms: &[],
+    defaults: "{}",
+    names: NAMES,
+    read,
+};
+
+pub const LLAMA: Family = Family {
+    defaults: r#"{"vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008,
+        "num_hidden_layers": 32, "num_attention_heads": 32}"#,
+    ..BASE
+};
+
+pub fn read(settings: &Settings) -> Result<Config> {
+    let mut config = without_positions(settings, settings.size("intermediate_size", None, MAX_WIDTH)?)?;
+    add_rope(settings, &mut config)?;
+    Ok(config)
+}
+
+pub fn heads(settings: &Settings) -> Result<Heads> {
+    let query = settings.size("num_attention_heads", None, MAX_COUNT)?;
+    let key_value = settings.size("num_key_value_heads", Some(query), query)?;
+    ensure!(query.is_multiple_of(key_value), "`num_key_value_heads` does not divide `num_attention_heads`");
+    let even_share = settings.size("hidden_size", None, MAX_WIDTH)? / query;
+    Ok(Heads { query, key_value, size: settings.size("head_dim", Some(even_share), MAX_COUNT)? })
+}
+
+/// Layers of full attention and a dense MLP.
+pub fn without_positions(settings: &Settings, mlp_size: usize) -> Result<Config> {
+    let (heads, attention_bias) = (heads(settings)?, settings.or("attention_bias", false)?);
+    let layer = LayerConfig {
+        attention_scale: (heads.size as f32).sqrt().recip(),
+        mlp: Some(MlpConfig { size: mlp_size, routing: None }),
+        ..LayerConfig::default()
+    };
+    Ok(Config {
+        layers: vec![layer; settings.size("num_hidden_layers", None, MAX_COUNT)?],
+        input_bias: attention_bias,
+        output_bias: attention_bias,
+        mlp_bias: settings.or("mlp_bias", false)?,
+        ..Config::new(settings, Mixer::Attention(heads))?
+    })
+}
+
+/// Gives every layer RoPE, with its settings from wherever this version of the format keeps them.
+pub fn add_rope(settings: &Settings, config: &mut Config) -> Result<()> {
+    let mut fields = Map::new();
+    for key in ["rope_theta", "partial_rotary_factor", "original_max_position_embeddings"] {
+        fields.insert(key.to_owned(), settings.or(key, Value::Null)?);
+    }
+    for key in ["rope_parameters", "rope_scaling"] {
+        fields.extend(settings.or(key, Map::new())?.into_iter().filter(|(_, value)| !value.is_null()));
+    }
+    config.ropes = vec![Rope::new(fields, heads(settings)?.size, config.max_positions)?];
+    config.layers.iter_mut().for_each(|layer| layer.rope = Some(0));
+    Ok(())
+}
+
+/// Gives `sliding_window` to the layers that `layer_types` marks, or else to those that `usually` have it.
+pub fn add_windows(settings: &Settings, config: &mut Config, usually: impl Fn(usize) -> bool) -> Result<()> {
+    let window = settings.get("sliding_window")?.filter(|&window| window > 0);
+    let kinds: Vec<String> = settings.or("layer_types", Vec::new())?;
+    for (index, layer) in config.layers.iter_mut().enumerate() {
+        let slides = kinds.get(index).map_or_else(|| usually(index), |kind| kind == "sliding_attention");
+        layer.window = window.filter(|_| slides);
+    }
+    Ok(())
+}
+
+/// Llama with `sliding_window` on every layer.
+pub fn read_windowed(settings: &Settings) -> Result<Config> {
+    let mut config = read(settings)?;
+    add_windows(settings, &mut config, |_| true)?;
+    Ok(config)
+}
+
+pub fn experts(settings: &Settings, size_key: &str, renormalizes: bool) -> Result<MlpConfig> {
+    let experts = settings.size("num_local_experts", None, MAX_COUNT)?;
+    let per_token = settings.size("num_experts_per_tok", None, experts)?;
+    let routing = Some(Routing { experts, per_token, renormalizes });
+    Ok(MlpConfig { size: settings.size(size_key, None, MAX_WIDTH)?, routing })
+}

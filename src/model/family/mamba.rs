@@ -1,0 +1,46 @@
+//! Mamba: a recurrent mixer in place of attention, and no MLP.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::llama::NAMES;
+use super::{Config, Family, Names, Settings};
+use crate::model::config::{LayerConfig, MambaSizes, Mixer};
+use crate::model::settings::{MAX_COUNT, MAX_WIDTH};
+
+pub const MAMBA: Family = Family {
+    architecture: "MambaForCausalLM",
+    model_type: "mamba",
+    synonyms: &[("rms_norm_eps", "layer_norm_epsilon")],
+    defaults: r#"{"layer_norm_epsilon": 1e-5}"#,
+    names: Names {
+        embeddings: "embeddings",
+        final_norm: "norm_f",
+        mixer_norm: "norm",
+        mixer_out: "mixer.out_proj",
+        ..NAMES
+    },
+    read,
+};
+
+fn read(settings: &Settings) -> Result<Config> {
+    let hidden_size = settings.size("hidden_size", None, MAX_WIDTH)?;
+    let usual_channels = settings.size("expand", Some(2), MAX_COUNT)? * hidden_size;
+    let sizes = MambaSizes {
+        channels: settings.size("intermediate_size", Some(usual_channels), MAX_WIDTH)?,
+        state: settings.size("state_size", Some(16), MAX_COUNT)?,
+        taps: settings.size("conv_kernel", Some(4), MAX_COUNT)?,
+        step_rank: match settings.get::<Value>("time_step_rank")? {
+            Some(rank) if rank != "auto" => settings.size("time_step_rank", None, MAX_WIDTH)?,
+            _ => hidden_size.div_ceil(16),
+        },
+        convolution_bias: settings.or("use_conv_bias", true)?,
+    };
+    let bias = settings.or("use_bias", false)?;
+    Ok(Config {
+        layers: vec![LayerConfig::default(); settings.size("num_hidden_layers", None, MAX_COUNT)?],
+        input_bias: bias,
+        output_bias: bias,
+        ..Config::new(settings, Mixer::Mamba(sizes))?
+    })
+}

@@ -1,0 +1,25 @@
+//! Mistral, which has a sliding window, and Mixtral, which adds experts.
+
+use anyhow::Result;
+
+use super::llama::{self, BASE, NAMES};
+use super::{Config, Family, Names, Settings};
+
+pub const MISTRAL: Family =
+    Family { architecture: "MistralForCausalLM", model_type: "mistral", read: llama::read_windowed, ..BASE };
+
+pub const MIXTRAL: Family = Family {
+    architecture: "MixtralForCausalLM",
+    model_type: "mixtral",
+    defaults: r#"{"rope_theta": 1e6, "rms_norm_eps": 1e-5, "num_local_experts": 8, "num_experts_per_tok": 2}"#,
+    names: Names { mlp: "block_sparse_moe.", mlp_in: &["w1", "w3"], mlp_out: "w2", ..NAMES },
+    read: read_mixtral,
+    ..BASE
+};
+
+fn read_mixtral(settings: &Settings) -> Result<Config> {
+    let mut config = llama::read_windowed(settings)?;
+    let experts = llama::experts(settings, "intermediate_size", true)?;
+    config.layers.iter_mut().for_each(|layer| layer.mlp = Some(experts));
+    Ok(config)
+}

@@ -1,0 +1,126 @@
+//! The tensors of a checkpoint, whatever the format of its files.
+//!
+//! The files are read, not mapped: mapped pages would count as our memory beside their repacked
+//! copy, and a file that shrinks under a map kills the process.
+
+mod safetensors;
+mod stack;
+mod torch;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+
+pub use self::stack::Stack;
+use super::folder::{Folder, LFS_POINTER};
+use crate::ops::Precision;
+
+pub struct Weights {
+    tensors: HashMap<String, Stored>,
+}
+
+#[derive(Clone)]
+struct Stored {
+    file: Arc<File>,
+    bytes: Range<u64>,
+    /// Or the name of a type that we cannot use.
+    precision: Result<Precision, String>,
+    shape: Vec<usize>,
+    /// In elements. Absent when they lie row after row.
+    strides: Option<Vec<usize>>,
+}
+
+impl Weights {
+    pub fn open(folder: &Folder) -> Result<Self> {
+        let mut tensors = HashMap::new();
+        for name in folder.weight_files()? {
+            ensure!(folder.has(&name), folder.lacks(&name));
+            let path = folder.path(&name);
+            let file = File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            match list(&name, &Arc::new(file)) {
+                Ok(listed) => tensors.extend(listed),
+                Err(error) => {
+                    // In the hub's cache the name is a link, and it is the target that must go.
+                    let target = path.canonicalize().unwrap_or(path);
+                    bail!("{name} {error:#}; delete {} and download it again", target.display());
+                }
+            }
+        }
+        Ok(Self { tensors })
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.tensors.values().map(|tensor| tensor.bytes.end - tensor.bytes.start).sum()
+    }
+
+    /// What this checkpoint has in front of `name`, such as `model.`, `transformer.` or nothing.
+    pub fn prefix_of(&self, name: &str) -> Option<&str> {
+        let prefixes = self.tensors.keys().filter_map(|whole| whole.strip_suffix(name));
+        prefixes
+            .filter(|prefix| prefix.is_empty() || prefix.ends_with('.'))
+            .min_by_key(|&prefix| (prefix.len(), prefix))
+    }
+
+    /// Tensors of these names and shapes, one below the other. A vector counts as a column, and
+    /// the dimensions after the first as one.
+    pub fn stack(&self, parts: &[(String, Vec<usize>)]) -> Result<Stack> {
+        Stack::new(parts.iter().map(|(name, shape)| Ok((name.as_str(), self.get(name, shape)?.clone()))))
+    }
+
+    /// As [`Weights::stack`], of matrices that are stored with their columns as rows.
+    pub fn stack_transposed(&self, parts: &[(String, Vec<usize>)]) -> Result<Stack> {
+        Stack::new(parts.iter().map(|(name, shape)| {
+            let stored = self.get(name, &Vec::from_iter(shape.iter().rev().copied()))?;
+            let strides = stored.strides.clone().unwrap_or_else(|| row_major(&stored.shape));
+            let strides = Some(strides.into_iter().rev().collect());
+            Ok((name.as_str(), Stored { shape: shape.clone(), strides, ..stored.clone() }))
+        }))
+    }
+
+    fn get(&self, name: &str, shape: &[usize]) -> Result<&Stored> {
+        let tensor = self.tensors.get(name).with_context(|| {
+            format!("the weights have no tensor {name}; check that they and config.json are of one model")
+        })?;
+        ensure!(
+            tensor.shape == shape,
+            "tensor {name} has shape {:?} where config.json implies {shape:?}; check that they are of one model",
+            tensor.shape
+        );
+        Ok(tensor)
+    }
+}
+
+/// The tensors of a file. Here and in each format, errors complete the sentence "The file …".
+fn list(name: &str, file: &Arc<File>) -> Result<Vec<(String, Stored)>> {
+    ensure!(
+        read_at(file, 0, 8)? != LFS_POINTER.as_bytes()[..8],
+        "is a Git LFS pointer, not the weights (`git lfs pull` fetches them)"
+    );
+    if name.ends_with(".bin") { torch::list(file) } else { safetensors::list(file) }
+}
+
+fn size_of_file(file: &File) -> Result<u64> {
+    Ok(file.metadata().context("cannot be read")?.len())
+}
+
+fn ensure_holds(file: &File, needed: u64) -> Result<()> {
+    let size = size_of_file(file)?;
+    ensure!(size >= needed, "is cut off: it has {size} of at least {needed} bytes");
+    Ok(())
+}
+
+fn read_at(file: &File, offset: u64, len: u64) -> Result<Vec<u8>> {
+    ensure_holds(file, offset.saturating_add(len))?;
+    let mut bytes = vec![0; len as usize];
+    file.read_exact_at(&mut bytes, offset).context("cannot be read")?;
+    Ok(bytes)
+}
+
+/// The strides of elements that lie row after row.
+fn row_major(shape: &[usize]) -> Vec<usize> {
+    (1..=shape.len()).map(|next| shape[next..].iter().product()).collect()
+}
