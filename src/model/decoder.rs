@@ -102,6 +102,14 @@ impl<O: Ops> Model for Decoder<O> {
         self.ends.logits(&self.ops, &states.narrow(0, first, out.len() / self.info.vocab_size)?, out)
     }
 
+    fn export_block(&self, block: BlockId) -> Result<Vec<u8>> {
+        self.memory.export_block(&self.ops, block)
+    }
+
+    fn import_block(&mut self, block: BlockId, bytes: &[u8]) -> Result<()> {
+        self.memory.import_block(&self.ops, block, bytes)
+    }
+
     fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()> {
         self.memory.copy_block(&self.ops, from, to)
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use candle_core::Device;
 use indicatif::HumanBytes;
+use sysinfo::{Pid, Process, ProcessesToUpdate, System};
 
 use super::config::{Config, Mixer};
 use super::decoder::Decoder;
@@ -40,7 +41,14 @@ pub struct LoadOptions {
 pub fn load(folder: &Folder, options: &LoadOptions, workers: &Arc<Workers>) -> Result<Box<dyn Model>> {
     let config = Config::read(folder)?;
     let weights = Weights::open(folder)?;
-    let block_bytes = block_bytes(&config);
+    let level = match options.kernels {
+        Kernels::Auto => Level::available().first().copied(),
+        Kernels::Tuned(level) => Some(level),
+        Kernels::Portable => None,
+    };
+    let cpu = level.map(|level| Cpu::new(level, Arc::clone(workers))?.checked()).transpose()?;
+    let (portable, quantization) = (Portable(Device::Cpu), options.quantization);
+    let block_bytes = cpu.as_ref().map_or(block_bytes(&portable, &config), |cpu| block_bytes(cpu, &config));
     let is_recurrent = matches!(config.mixer, Mixer::Mamba(_));
     let cache_bytes = options.cache_bytes.unwrap_or_else(|| default_cache_bytes(weights.bytes()));
     let blocks =
@@ -50,13 +58,6 @@ pub fn load(folder: &Folder, options: &LoadOptions, workers: &Arc<Workers>) -> R
         "the KV cache must hold a block of {}; raise --kv-cache-size",
         HumanBytes(block_bytes)
     );
-    let level = match options.kernels {
-        Kernels::Auto => Level::available().first().copied(),
-        Kernels::Tuned(level) => Some(level),
-        Kernels::Portable => None,
-    };
-    let cpu = level.map(|level| Cpu::new(level, Arc::clone(workers))?.checked()).transpose()?;
-    let (portable, quantization) = (Portable(Device::Cpu), options.quantization);
     let cache_tokens = if is_recurrent { usize::MAX } else { blocks * BLOCK_TOKENS };
     let context_len = context_len(&config, options.context_len, cache_tokens)?;
     let tile_rows = cpu.as_ref().map_or(portable.free_rows(quantization), |cpu| cpu.free_rows(quantization));
@@ -96,8 +97,14 @@ fn context_len(config: &Config, asked: Option<usize>, cache_tokens: usize) -> Re
 }
 
 fn default_cache_bytes(weight_bytes: u64) -> u64 {
-    let mut system = sysinfo::System::new();
+    DEFAULT_CACHE_BYTES.min(memory_limit().saturating_sub(weight_bytes) / 2)
+}
+
+/// A container sees its limit at the root of the cgroups, and a systemd service in its own.
+fn memory_limit() -> u64 {
+    let (mut system, pid) = (System::new(), Pid::from_u32(std::process::id()));
     system.refresh_memory();
-    let memory = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
-    DEFAULT_CACHE_BYTES.min(memory.saturating_sub(weight_bytes) / 2)
+    system.refresh_processes(ProcessesToUpdate::Some(&[pid]), false);
+    let limits = [system.cgroup_limits(), system.process(pid).and_then(Process::cgroup_limits)];
+    limits.into_iter().flatten().map(|limits| limits.total_memory).fold(system.total_memory(), u64::min)
 }

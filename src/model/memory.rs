@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use candle_core::{DType, Device, Tensor};
+use half::f16;
 
 use super::config::{Config, MambaSizes, Mixer};
 use crate::ops::{BlockId, Ops, Run};
@@ -23,9 +24,9 @@ pub struct State {
     pub sums: Tensor,
 }
 
-pub fn block_bytes(config: &Config) -> u64 {
+pub fn block_bytes(ops: &impl Ops, config: &Config) -> u64 {
     match config.mixer {
-        Mixer::Attention(heads) => heads.block_bytes(config.layers.len()) as u64,
+        Mixer::Attention(heads) => ops.block_bytes(heads, config.layers.len()) as u64,
         Mixer::Mamba(MambaSizes { channels, state, taps, .. }) => {
             (config.layers.len() * channels * (state + taps) * size_of::<f32>()) as u64
         }
@@ -58,6 +59,18 @@ impl<O: Ops> Memory<O> {
 
     pub fn set_state(&mut self, layer: usize, run: &Run, state: State) {
         self.states.insert((run.blocks[0], layer), state);
+    }
+
+    pub fn export_block(&self, ops: &O, block: BlockId) -> Result<Vec<u8>> {
+        let cache = self.cache.as_ref().context("a recurrent model has no KV cache")?;
+        Ok(bytemuck::cast_slice(&ops.export_block(cache, block)?).to_vec())
+    }
+
+    pub fn import_block(&mut self, ops: &O, block: BlockId, bytes: &[u8]) -> Result<()> {
+        let values: Vec<_> = bytes.as_chunks().0.iter().map(|&bytes| f16::from_ne_bytes(bytes)).collect();
+        // Attention multiplies stale values by zero, so one that is not finite would spoil later requests.
+        ensure!(values.iter().all(|value| value.is_finite()), "the KV block holds NaN or infinity");
+        ops.import_block(self.cache()?, block, &values)
     }
 
     pub fn copy_block(&mut self, ops: &O, from: BlockId, to: BlockId) -> Result<()> {

@@ -17,7 +17,7 @@ mod settings;
 mod tests;
 mod weights;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 pub use self::calibration::TEXT as CALIBRATION_TEXT;
 pub use self::folder::Folder;
@@ -39,6 +39,16 @@ pub trait Model: Send {
 
     /// Copies a block that a forked sequence is about to write to.
     fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()>;
+
+    /// A full block, for another server with the same model and kernels.
+    fn export_block(&self, _block: BlockId) -> Result<Vec<u8>> {
+        bail!("this model cannot export its blocks")
+    }
+
+    /// Overwrites a block with one that such a server exported.
+    fn import_block(&mut self, _block: BlockId, _bytes: &[u8]) -> Result<()> {
+        bail!("this model cannot import blocks")
+    }
 }
 
 #[derive(Clone, Debug)]

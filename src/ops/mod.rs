@@ -12,6 +12,7 @@ mod workers;
 
 use anyhow::Result;
 use candle_core::{Device, Tensor};
+use half::f16;
 
 pub use activation::Activation;
 pub use check::synthetic;
@@ -41,10 +42,21 @@ pub trait Ops: Send + 'static {
     /// How many rows a product takes in about the time of one, which goes on reading the weights.
     fn free_rows(&self, quantization: Option<Quantization>) -> usize;
 
+    /// The memory that one block of the cache takes.
+    fn block_bytes(&self, heads: Heads, layers: usize) -> usize {
+        heads.block_bytes(layers)
+    }
+
     /// Reserves `blocks` blocks, which take up memory only once they are written.
     fn new_cache(&self, heads: Heads, layers: usize, blocks: usize) -> Result<Self::Cache>;
 
     fn copy_block(&self, cache: &mut Self::Cache, from: BlockId, to: BlockId) -> Result<()>;
+
+    /// A full block, in this implementation's own layout.
+    fn export_block(&self, cache: &Self::Cache, block: BlockId) -> Result<Vec<f16>>;
+
+    /// Overwrites a block with one that this implementation exported.
+    fn import_block(&self, cache: &mut Self::Cache, block: BlockId, values: &[f16]) -> Result<()>;
 
     /// Rows of the matrix, so that tied embeddings are held once.
     fn lookup(&self, table: &Self::Linear, rows: &[u32]) -> Result<Tensor>;
@@ -113,9 +125,9 @@ impl Heads {
         self.query / self.key_value
     }
 
-    /// The size of one block of the 16-bit cache.
+    /// The size of one block of a 16-bit cache with no padding.
     pub fn block_bytes(self, layers: usize) -> usize {
-        layers * BLOCK_TOKENS * 2 * self.key_width() * size_of::<half::f16>()
+        layers * BLOCK_TOKENS * 2 * self.key_width() * size_of::<f16>()
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 use candle_core::{D, DType, Device, Tensor};
+use half::f16;
 
 use super::{
     Activation, Angles, Attention, BLOCK_TOKENS, BlockId, Heads, Matrix, Norm, Ops, Quantization, Run,
@@ -20,7 +21,7 @@ pub struct Cache {
 
 impl Cache {
     fn write(&mut self, layer: usize, run: &Run, keys_and_values: &Tensor) -> Result<()> {
-        let largest = half::f16::MAX.to_f32();
+        let largest = f16::MAX.to_f32();
         let rows = keys_and_values.clamp(-largest, largest)?.to_dtype(DType::F16)?;
         for (row, position) in run.positions().enumerate() {
             let key = (run.blocks[position / BLOCK_TOKENS], layer);
@@ -90,6 +91,22 @@ impl Ops for Portable {
             let page =
                 cache.pages.get(&(from, layer)).context("a KV block was copied before it was written")?;
             cache.pages.insert((to, layer), page.copy()?);
+        }
+        Ok(())
+    }
+
+    fn export_block(&self, cache: &Cache, block: BlockId) -> Result<Vec<f16>> {
+        let pages = (0..cache.layers).map(|layer| {
+            cache.pages.get(&(block, layer)).context("a KV block was exported before it was written")
+        });
+        Ok(Tensor::cat(&pages.collect::<Result<Vec<_>>>()?, 0)?.flatten_all()?.to_vec1()?)
+    }
+
+    fn import_block(&self, cache: &mut Cache, block: BlockId, values: &[f16]) -> Result<()> {
+        let shape = (BLOCK_TOKENS, 2 * cache.heads.key_width());
+        ensure!(values.len() == cache.layers * shape.0 * shape.1, "the KV block is of another size");
+        for (layer, page) in values.chunks_exact(shape.0 * shape.1).enumerate() {
+            cache.pages.insert((block, layer), Tensor::from_slice(page, shape, &self.0)?);
         }
         Ok(())
     }

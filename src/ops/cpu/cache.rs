@@ -3,6 +3,8 @@
 //! A block is contiguous, and holds one page for each layer and key head. A page has the keys as
 //! (element, token) and then the values as (token, element): each is the right side of a product.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
@@ -25,10 +27,14 @@ pub struct Cache {
 impl Cache {
     pub(super) fn new(heads: Heads, layers: usize, blocks: usize, tile_width: usize) -> Result<Self> {
         let value_width = heads.size.next_multiple_of(tile_width);
-        let block_bytes =
-            layers * heads.key_value * BLOCK_TOKENS * (heads.size + value_width) * size_of::<f16>();
+        let block_bytes = Self::block_bytes(heads, layers, tile_width);
         let bytes = blocks.checked_mul(block_bytes).context("the KV cache is too large")?;
         Ok(Self { heads, value_width, layers, pages: Buffer::new(bytes)? })
+    }
+
+    pub(super) fn block_bytes(heads: Heads, layers: usize, tile_width: usize) -> usize {
+        let token_width = heads.size + heads.size.next_multiple_of(tile_width);
+        layers * heads.key_value * BLOCK_TOKENS * token_width * size_of::<f16>()
     }
 
     fn page_len(&self) -> usize {
@@ -47,9 +53,21 @@ impl Cache {
         (Grid::new(keys.as_ptr(), BLOCK_TOKENS), Grid::new(values.as_ptr(), self.value_width))
     }
 
+    fn extent(&self, block: BlockId) -> Range<usize> {
+        self.page_start(block, 0, 0)..self.page_start(block + 1, 0, 0)
+    }
+
+    pub(super) fn block(&self, block: BlockId) -> &[f16] {
+        &self.pages.as_slice()[self.extent(block)]
+    }
+
+    pub(super) fn block_mut(&mut self, block: BlockId) -> &mut [f16] {
+        let extent = self.extent(block);
+        &mut self.pages.as_mut_slice()[extent]
+    }
+
     pub(super) fn copy_block(&mut self, from: BlockId, to: BlockId) {
-        let (source, target) =
-            (self.page_start(from, 0, 0)..self.page_start(from + 1, 0, 0), self.page_start(to, 0, 0));
+        let (source, target) = (self.extent(from), self.extent(to).start);
         self.pages.as_mut_slice::<f16>().copy_within(source, target);
     }
 
@@ -110,5 +128,18 @@ fn narrow(values: &[f32], halves: &mut [f16]) {
     for half in halves {
         let bits = half.to_bits();
         *half = f16::from_bits(bits & 0x8000 | (bits & 0x7FFF).min(f16::MAX.to_bits()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_size_of_a_block_counts_the_padding_of_its_values() {
+        let heads = Heads { query: 4, key_value: 2, size: 80 };
+        let cache = Cache::new(heads, 3, 2, 32).unwrap();
+        assert_eq!(size_of_val(cache.block(1)), Cache::block_bytes(heads, 3, 32));
+        assert_eq!(Cache::block_bytes(heads, 3, 32), heads.block_bytes(3) * (80 + 96) / (80 + 80));
     }
 }

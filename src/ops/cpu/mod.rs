@@ -24,6 +24,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::{Device, Storage, Tensor};
+use half::f16;
 
 use self::cache::Cache;
 use self::kernels::Kernels;
@@ -124,12 +125,27 @@ impl Ops for Cpu {
         self.kernels.tile_rows(quantization.is_some())
     }
 
+    fn block_bytes(&self, heads: Heads, layers: usize) -> usize {
+        Cache::block_bytes(heads, layers, self.kernels.attention_tile_width())
+    }
+
     fn new_cache(&self, heads: Heads, layers: usize, blocks: usize) -> Result<Cache> {
         Cache::new(heads, layers, blocks, self.kernels.attention_tile_width())
     }
 
     fn copy_block(&self, cache: &mut Cache, from: BlockId, to: BlockId) -> Result<()> {
         cache.copy_block(from, to);
+        Ok(())
+    }
+
+    fn export_block(&self, cache: &Cache, block: BlockId) -> Result<Vec<f16>> {
+        Ok(cache.block(block).to_vec())
+    }
+
+    fn import_block(&self, cache: &mut Cache, block: BlockId, values: &[f16]) -> Result<()> {
+        let block = cache.block_mut(block);
+        ensure!(values.len() == block.len(), "the KV block is of another size");
+        block.copy_from_slice(values);
         Ok(())
     }
 
