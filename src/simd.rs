@@ -2,6 +2,9 @@
 
 use pulp::{Scalar128b, Simd};
 
+/// Adding this to a small number rounds it to an integer, and leaves that in the low bits.
+pub const ROUNDER: f32 = 12_582_912.0;
+
 /// An instruction set that this CPU is known to have.
 ///
 /// Code gets its instructions only when it is inlined into [`Vectors::enable`], so functions that
@@ -22,14 +25,14 @@ pub trait Vectors: Simd {
     /// numbers out of later products, and saturates at 88.
     #[inline(always)]
     fn exp(self, x: Self::f32s) -> Self::f32s {
-        // Adding this rounds to an integer and leaves it, with the exponent's bias, in the low bits.
-        const ROUNDER: f32 = 12_582_912.0 + 127.0;
+        // With the bias of an exponent.
+        const BIASED_ROUNDER: f32 = ROUNDER + 127.0;
         const LN_2_PARTS: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
         const TAYLOR: [f32; 6] = [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
 
         let x = self.min_f32s(self.splat_f32s(88.0), x);
-        let rounded = self.mad(x, self.splat_f32s(std::f32::consts::LOG2_E), self.splat_f32s(ROUNDER));
-        let power = self.sub_f32s(rounded, self.splat_f32s(ROUNDER));
+        let rounded = self.mad(x, self.splat_f32s(std::f32::consts::LOG2_E), self.splat_f32s(BIASED_ROUNDER));
+        let power = self.sub_f32s(rounded, self.splat_f32s(BIASED_ROUNDER));
         let mut rest = x;
         for part in LN_2_PARTS {
             rest = self.mad(power, self.splat_f32s(-part), rest);

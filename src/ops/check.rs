@@ -15,6 +15,20 @@ pub fn synthetic(rows: usize, columns: usize, seed: u64, device: &Device) -> Res
     Ok(Tensor::from_iter(values, device)?.reshape((rows, columns))?)
 }
 
+/// Noise that integer products round to bytes with no error: each block of 32 is small integers, of
+/// which the first is the largest, times a scale of its own.
+pub fn exact_in_bytes(rows: usize, columns: usize, device: &Device) -> Result<Tensor> {
+    let values = (0..(rows * columns) as u64).map(|index| {
+        let integer = match index % 32 {
+            0 => 127.0,
+            1 => 0.0,
+            _ => (31.0 * noise(index)).round(),
+        };
+        integer * noise(index / 32) / 128.0
+    });
+    Ok(Tensor::from_iter(values, device)?.reshape((rows, columns))?)
+}
+
 #[derive(Clone, Debug)]
 pub struct Case {
     pub inputs: usize,
@@ -46,7 +60,7 @@ impl Case {
             rows: self.outputs,
             columns: self.inputs.next_multiple_of(32),
         };
-        let x = synthetic(self.rows(), matrix.columns, 0, ops.device())?;
+        let x = exact_in_bytes(self.rows(), matrix.columns, ops.device())?;
         for (quantization, levels) in [(Quantization::Q8, 255.0), (Quantization::Q4, 15.0)] {
             let (name, weights) =
                 (format!("linear ({quantization:?})"), ops.load_linear(&matrix, Some(quantization))?);

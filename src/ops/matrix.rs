@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use candle_core::quantized::GgmlDType;
 use candle_core::{DType, Device, Tensor};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
@@ -58,6 +59,16 @@ pub trait Matrix: Sync {
         None
     }
 
+    /// The rows as they are stored, if that is in one of GGUF's block types. [`Matrix::read`] widens them.
+    fn blocks(&self) -> Option<(GgmlDType, &dyn Blocks)> {
+        None
+    }
+
+    /// The matrix from top to bottom, if its rows are not all stored in one type.
+    fn unlike_parts(&self) -> Option<Vec<Box<dyn Matrix + '_>>> {
+        None
+    }
+
     /// The whole matrix in f32.
     fn to_tensor(&self, device: &Device) -> Result<Tensor> {
         let (rows, columns) = self.shape();
@@ -70,6 +81,11 @@ pub trait Matrix: Sync {
         };
         Ok(Tensor::from_raw_buffer(&bytes, dtype, &[rows, columns], device)?.to_dtype(DType::F32)?)
     }
+}
+
+/// Rows of a whole number of GGUF's blocks.
+pub trait Blocks: Sync {
+    fn read_blocks(&self, rows: Range<usize>, bytes: &mut [u8]) -> Result<()>;
 }
 
 /// A matrix of noise, for checks and benchmarks. Its products with unit inputs are near unit size.

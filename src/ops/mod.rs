@@ -17,7 +17,7 @@ use half::f16;
 pub use activation::Activation;
 pub use check::synthetic;
 pub use cpu::{Cpu, Level};
-pub use matrix::{Matrix, Precision, Quantization, Synthetic};
+pub use matrix::{Blocks, Matrix, Precision, Quantization, Synthetic};
 pub use portable::Portable;
 pub use scan::Scan;
 pub use workers::Workers;

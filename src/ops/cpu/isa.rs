@@ -6,8 +6,9 @@ use pulp::Simd;
 use crate::simd::Vectors;
 
 pub type Floats<I> = <<I as Isa>::Simd as Simd>::f32s;
+pub type Words<I> = <<I as Isa>::Simd as Simd>::u32s;
 /// Two 16-bit numbers in each lane, the earlier one in the low half.
-pub type Pairs<I> = <<I as Isa>::Simd as Simd>::u32s;
+pub type Pairs<I> = Words<I>;
 
 /// An instruction set that this CPU is known to have, with the tile shape that suits its registers.
 pub trait Isa: Copy + Send + Sync + 'static {
@@ -16,9 +17,14 @@ pub trait Isa: Copy + Send + Sync + 'static {
     const TILE_ROWS: usize;
     /// The tallest tile that leaves a register spare. A taller one spills if its loop is unrolled.
     const ROOMY_ROWS: usize = Self::TILE_ROWS;
+    /// Integer weights need more registers for each row.
+    const INTEGER_ROWS: usize = 4;
 
     const PANEL_VECTORS: usize;
     const PANEL_WIDTH: usize = Self::PANEL_VECTORS * Self::LANES;
+    /// Whether to fetch ahead only into the second-level cache. Wide loads keep the first level's
+    /// few miss buffers full by themselves, and fetching into it then costs a third of the bandwidth.
+    const FETCHES_FAR: bool = Self::LANES >= 16;
     /// Whether bf16 products should use [`Isa::dot_pairs`], with their inputs rounded to bf16.
     const DOTS_PAIRS: bool = false;
 
@@ -47,21 +53,40 @@ pub trait Isa: Copy + Send + Sync + 'static {
         self.simd().mad(a[0], b[0], self.simd().mad(a[1], b[1], sum))
     }
 
-    /// As [`Isa::dot_pairs`], for pairs of `i16` and sums in `i32`.
+    /// Adds the dot product of each lane's four unsigned `levels` and signed `inputs` to `sum`.
+    /// The sum of each pair of products must fit in an `i16`.
     #[inline(always)]
-    fn dot_integers(self, sum: Pairs<Self>, a: Pairs<Self>, b: Pairs<Self>) -> Pairs<Self> {
-        let (mut sum, a, b) = ([sum], [a], [b]);
-        let pairs =
-            bytemuck::cast_slice::<_, [i16; 2]>(&a).iter().zip(bytemuck::cast_slice::<_, [i16; 2]>(&b));
-        for (sum, (a, b)) in bytemuck::cast_slice_mut::<_, i32>(&mut sum).iter_mut().zip(pairs) {
-            *sum += i32::from(a[0]) * i32::from(b[0]) + i32::from(a[1]) * i32::from(b[1]);
+    fn dot_bytes(self, sum: Words<Self>, levels: Words<Self>, inputs: Words<Self>) -> Words<Self> {
+        let (mut pairs, levels, inputs) = ([sum], [levels], [inputs]);
+        let factors =
+            bytemuck::cast_slice::<_, u16>(&levels).iter().zip(bytemuck::cast_slice::<_, i16>(&inputs));
+        for (pair, (&levels, &inputs)) in
+            bytemuck::cast_slice_mut::<_, i16>(&mut pairs).iter_mut().zip(factors)
+        {
+            let low = (levels & 0xFF).cast_signed() * (inputs << 8 >> 8);
+            *pair = low.wrapping_add((levels >> 8).cast_signed() * (inputs >> 8));
         }
-        sum[0]
+        for lane in bytemuck::cast_slice_mut::<_, i32>(&mut pairs) {
+            *lane = (*lane << 16 >> 16) + (*lane >> 16);
+        }
+        self.simd().add_u32s(sum, pairs[0])
+    }
+
+    /// As [`Isa::dot_bytes`], where each pair's running sum fits in an `i16` too. Such sums are in a
+    /// form of the instruction set's choosing until [`Isa::widen_small`] makes them `i32`.
+    #[inline(always)]
+    fn dot_small(self, sum: Words<Self>, levels: Words<Self>, inputs: Words<Self>) -> Words<Self> {
+        self.dot_bytes(sum, levels, inputs)
+    }
+
+    #[inline(always)]
+    fn widen_small(self, sum: Words<Self>) -> Words<Self> {
+        sum
     }
 
     /// Converts each lane from `i32`.
     #[inline(always)]
-    fn to_floats(self, integers: Pairs<Self>) -> Floats<Self> {
+    fn to_floats(self, integers: Words<Self>) -> Floats<Self> {
         let mut lanes = [self.simd().transmute_f32s_u32s(integers)];
         for lane in bytemuck::cast_slice_mut::<_, f32>(&mut lanes) {
             *lane = lane.to_bits().cast_signed() as f32;
@@ -125,6 +150,7 @@ pub use x86::{Avx2, Avx512};
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
+    use std::arch::asm;
     use std::arch::x86_64::*;
     use std::mem::transmute;
 
@@ -133,16 +159,35 @@ mod x86 {
 
     use super::{Isa, f16};
 
-    #[derive(Clone, Copy)]
-    pub struct Avx2(V3);
+    /// The sum itself, hidden from the compiler, which would otherwise put off the additions of a
+    /// whole block and spill the products. It keeps reads in order too, which the prefetcher needs.
+    #[inline]
+    #[target_feature(enable = "avx")]
+    fn pinned_256(mut sum: __m256i) -> __m256i {
+        // SAFETY: there is no instruction.
+        unsafe { asm!("/* {} */", inout(ymm_reg) sum, options(nostack, preserves_flags)) };
+        sum
+    }
 
-    impl Avx2 {
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    fn pinned_512(mut sum: __m512i) -> __m512i {
+        // SAFETY: there is no instruction.
+        unsafe { asm!("/* {} */", inout(zmm_reg) sum, options(nostack, preserves_flags)) };
+        sum
+    }
+
+    #[derive(Clone, Copy)]
+    pub struct Avx2<const VNNI: bool>(V3);
+
+    impl<const VNNI: bool> Avx2<VNNI> {
         pub fn detect() -> Option<Self> {
-            V3::try_new().filter(|_| is_x86_feature_detected!("f16c")).map(Self)
+            let has_vnni = !VNNI || is_x86_feature_detected!("avxvnni");
+            V3::try_new().filter(|_| has_vnni && is_x86_feature_detected!("f16c")).map(Self)
         }
     }
 
-    impl Isa for Avx2 {
+    impl<const VNNI: bool> Isa for Avx2<VNNI> {
         type Simd = V3;
         const TILE_ROWS: usize = 6;
         const ROOMY_ROWS: usize = 5;
@@ -159,13 +204,40 @@ mod x86 {
             fn enabled<R>(code: impl FnOnce() -> R) -> R {
                 code()
             }
+            #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+            fn with_vnni<R>(code: impl FnOnce() -> R) -> R {
+                code()
+            }
             // SAFETY: `detect` found these features.
-            unsafe { enabled(code) }
+            unsafe { if VNNI { with_vnni(code) } else { enabled(code) } }
         }
 
         #[inline(always)]
-        fn dot_integers(self, sum: u32x8, a: u32x8, b: u32x8) -> u32x8 {
-            self.0.wrapping_add_u32x8(sum, cast(self.0.avx2._mm256_madd_epi16(cast(a), cast(b))))
+        fn dot_bytes(self, sum: u32x8, levels: u32x8, inputs: u32x8) -> u32x8 {
+            if VNNI {
+                // SAFETY: `detect` found AVX-VNNI.
+                return cast(unsafe {
+                    pinned_256(_mm256_dpbusd_avx_epi32(cast(sum), cast(levels), cast(inputs)))
+                });
+            }
+            let pairs = self.0.avx2._mm256_maddubs_epi16(cast(levels), cast(inputs));
+            // SAFETY: `detect` found AVX2.
+            cast(unsafe { pinned_256(_mm256_add_epi32(cast(sum), cast(self.widen_small(cast(pairs))))) })
+        }
+
+        #[inline(always)]
+        fn dot_small(self, sum: u32x8, levels: u32x8, inputs: u32x8) -> u32x8 {
+            if VNNI {
+                return self.dot_bytes(sum, levels, inputs);
+            }
+            let pairs = self.0.avx2._mm256_maddubs_epi16(cast(levels), cast(inputs));
+            // SAFETY: `detect` found AVX2.
+            cast(unsafe { pinned_256(_mm256_add_epi16(cast(sum), pairs)) })
+        }
+
+        #[inline(always)]
+        fn widen_small(self, sum: u32x8) -> u32x8 {
+            if VNNI { sum } else { cast(self.0.avx2._mm256_madd_epi16(cast(sum), cast([1i16; 16]))) }
         }
 
         #[inline(always)]
@@ -225,16 +297,31 @@ mod x86 {
         }
 
         #[inline(always)]
-        fn dot_integers(self, sum: u32x16, a: u32x16, b: u32x16) -> u32x16 {
-            let (sum, a, b) = (cast(sum), cast(a), cast(b));
-            // SAFETY: `detect` found AVX-512BW, and VNNI where the parameter names it.
-            cast(unsafe {
-                if VNNI {
-                    _mm512_dpwssd_epi32(sum, a, b)
-                } else {
-                    _mm512_add_epi32(sum, _mm512_madd_epi16(a, b))
-                }
-            })
+        fn dot_bytes(self, sum: u32x16, levels: u32x16, inputs: u32x16) -> u32x16 {
+            if VNNI {
+                // SAFETY: `detect` found VNNI.
+                return cast(unsafe {
+                    pinned_512(_mm512_dpbusd_epi32(cast(sum), cast(levels), cast(inputs)))
+                });
+            }
+            let pairs = self.0.avx512bw._mm512_maddubs_epi16(cast(levels), cast(inputs));
+            // SAFETY: `detect` found AVX-512F.
+            cast(unsafe { pinned_512(_mm512_add_epi32(cast(sum), cast(self.widen_small(cast(pairs))))) })
+        }
+
+        #[inline(always)]
+        fn dot_small(self, sum: u32x16, levels: u32x16, inputs: u32x16) -> u32x16 {
+            if VNNI {
+                return self.dot_bytes(sum, levels, inputs);
+            }
+            let pairs = self.0.avx512bw._mm512_maddubs_epi16(cast(levels), cast(inputs));
+            // SAFETY: `detect` found AVX-512BW.
+            cast(unsafe { pinned_512(_mm512_add_epi16(cast(sum), pairs)) })
+        }
+
+        #[inline(always)]
+        fn widen_small(self, sum: u32x16) -> u32x16 {
+            if VNNI { sum } else { cast(self.0.avx512bw._mm512_madd_epi16(cast(sum), cast([1i16; 32]))) }
         }
 
         #[inline(always)]

@@ -8,25 +8,19 @@ use pulp::Simd;
 use super::activation::activate;
 use super::cache::Cache;
 use super::isa::Isa;
+use super::layout::Layout;
 use super::packed::Packed;
 use super::quantize::quantize_panel;
-use super::quantized::Layout;
 use super::rows::{self, Rotation};
 use super::{attention, linear, scan};
-use crate::ops::{Activation, Attention, Heads, Quantization, Run, Workers};
+use crate::ops::{Activation, Attention, Heads, Run, Workers};
 use crate::simd::{Vectors, vectorized};
 
 pub trait Kernels: Send + Sync {
     fn panel_width(&self) -> usize;
     fn tile_rows(&self, is_quantized: bool) -> usize;
     fn attention_tile_width(&self) -> usize;
-    fn quantize_panel(
-        &self,
-        quantization: Quantization,
-        weights: &[f32],
-        importance: &[f32],
-        panel: &mut [u8],
-    );
+    fn quantize_panel(&self, layout: Layout, weights: &[f32], importance: &[f32], panel: &mut [u8]);
     fn linear(&self, workers: &Workers, x: &[f32], weights: &Packed, out: &mut [MaybeUninit<f32>]);
     fn attend(
         &self,
@@ -57,14 +51,8 @@ impl<I: Isa> Kernels for I {
         linear::tile_rows::<I>(is_quantized)
     }
 
-    fn quantize_panel(
-        &self,
-        quantization: Quantization,
-        weights: &[f32],
-        importance: &[f32],
-        panel: &mut [u8],
-    ) {
-        vectorized!(self, quantize_panel(*self, Layout::of(quantization), weights, importance, panel));
+    fn quantize_panel(&self, layout: Layout, weights: &[f32], importance: &[f32], panel: &mut [u8]) {
+        vectorized!(self, quantize_panel(*self, layout, weights, importance, panel));
     }
 
     fn attention_tile_width(&self) -> usize {

@@ -38,7 +38,9 @@ impl Level {
                 .or(isa::Avx512::<true, false>::detect().map(boxed))
                 .or(isa::Avx512::<false, false>::detect().map(boxed)),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => isa::Avx2::detect().map(boxed),
+            Self::Avx2 => {
+                (isa::Avx2::<true>::detect().map(boxed)).or(isa::Avx2::<false>::detect().map(boxed))
+            }
             #[cfg(not(target_arch = "x86_64"))]
             Self::Avx512 | Self::Avx2 => None,
             Self::Generic => Some(boxed(isa::Generic)),

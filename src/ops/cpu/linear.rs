@@ -6,20 +6,22 @@ use std::ops::Range;
 use half::{bf16, f16};
 
 use super::isa::Isa;
-use super::packed::{Format, Packed};
-use super::quantized::{self, Layout};
+use super::layout::BLOCK;
+use super::packed::{Format, Packed, Panels};
+use super::quantized::{self, ROUNDED_WORDS};
 use super::rows::map_rows;
 use super::tile::{CACHE_LINE, Grid, MAX_TILE_ROWS, Prefetch, Tile, even_pieces, with_rows};
-use crate::ops::{Precision, Quantization, Workers};
+use crate::ops::{Precision, Workers};
 use crate::simd::vectorized;
 
 /// Rows that share one pass over the weights.
 const BLOCK_ROWS: usize = 96;
 /// Activations that are kept in a core's cache during that pass.
 const BLOCK_BYTES: usize = 256 << 10;
-/// How far ahead a lone tile fetches.
-const LOOKAHEAD_BYTES: usize = 1024;
-/// Inputs that two streams take turns at, or one block of integers.
+/// How far ahead a lone tile fetches, and each of two.
+const LOOKAHEAD_BYTES: usize = 4096;
+const PAIRED_LOOKAHEAD_BYTES: usize = 1024;
+/// Inputs that two streams take turns at.
 const TURN_INPUTS: usize = 8;
 const MAX_PANEL_WIDTH: usize = 64;
 
@@ -32,11 +34,19 @@ pub fn multiply<I: Isa>(
     out: &mut [MaybeUninit<f32>],
 ) {
     let (inputs, rows) = (weights.inputs, x.len() / weights.inputs);
-    assert!(
-        weights.panel_width == I::PANEL_WIDTH
-            && x.len() == rows * inputs
-            && out.len() == rows * weights.outputs
-    );
+    assert!(x.len() == rows * inputs && out.len() == rows * weights.outputs);
+    let out = Grid::new(out.as_mut_ptr().cast(), weights.outputs);
+    for (first, panels) in weights.parts() {
+        // SAFETY: the parts' outputs add up to those of the whole.
+        unsafe { multiply_part(isa, workers, x, panels, out.from(0, first)) }
+    }
+}
+
+/// # Safety
+/// `out` must be valid for writing the product.
+unsafe fn multiply_part<I: Isa>(isa: I, workers: &Workers, x: &[f32], weights: &Panels, out: Grid<f32>) {
+    let (inputs, rows) = (weights.inputs, x.len() / weights.inputs);
+    assert!(weights.width == I::PANEL_WIDTH);
     let row = |index: usize| &x[index * inputs..][..inputs];
     let (rounded, row_words, step_words) = match weights.format {
         Format::Floats(Precision::Bf16) if I::DOTS_PAIRS => {
@@ -44,18 +54,10 @@ pub fn multiply<I: Isa>(
             (Some(map_rows(workers, rows, inputs / 2, round)), inputs / 2, 1)
         }
         Format::Floats(_) => (None, inputs, 2),
-        Format::Integers(quantization) => {
-            let layout = Layout::of(quantization);
-            let round = |index, out: &mut [f32]| match quantization {
-                Quantization::Q8 => {
-                    vectorized!(isa, quantized::round_row(Layout::Q8, row(index), out))
-                }
-                Quantization::Q4 => {
-                    vectorized!(isa, quantized::round_row(Layout::Q4, row(index), out))
-                }
-            };
-            let row_words = layout.activation_row(inputs);
-            (Some(map_rows(workers, rows, row_words, round)), row_words, layout.activation_words())
+        Format::Integers(layout) => {
+            let round = |index, out: &mut [f32]| vectorized!(isa, quantized::round_row(row(index), out));
+            let words = |inputs| inputs / BLOCK * ROUNDED_WORDS;
+            (Some(map_rows(workers, rows, words(inputs), round)), words(inputs), words(layout.inputs()))
         }
     };
     let product = Product {
@@ -64,11 +66,11 @@ pub fn multiply<I: Isa>(
         steps: inputs / weights.format.step().0,
         step_words,
         weights,
-        out: Grid::new(out.as_mut_ptr().cast(), weights.outputs),
+        out,
     };
     workers.for_ranges(weights.outputs.div_ceil(I::PANEL_WIDTH), |panels| {
         for rows in even_pieces(0..rows, BLOCK_ROWS) {
-            // SAFETY: the sizes were checked above, and each panel goes to one thread.
+            // SAFETY: the caller's promise, and each panel goes to one thread.
             unsafe { product.block(rows, panels.clone()) }
         }
     });
@@ -83,7 +85,7 @@ fn round_to_bf16(x: &[f32], out: &mut [f32]) {
 
 /// The rows of one tile, which are computed for the price of reading the weights once.
 pub fn tile_rows<I: Isa>(is_quantized: bool) -> usize {
-    if is_quantized { quantized::TILE_ROWS } else { I::TILE_ROWS }
+    if is_quantized { I::INTEGER_ROWS } else { I::TILE_ROWS }
 }
 
 struct Product<'a, I> {
@@ -93,7 +95,7 @@ struct Product<'a, I> {
     /// How many [`Format::step`]s a row has, and the words of `x` in each.
     steps: usize,
     step_words: usize,
-    weights: &'a Packed,
+    weights: &'a Panels,
     out: Grid<f32>,
 }
 
@@ -137,19 +139,20 @@ impl<I: Isa> Product<'_, I> {
     }
 
     /// For so few rows that two tiles fit in the registers, works through both halves of the panels
-    /// at once: a core reads two streams faster than one. Returns how many panels that took care of.
+    /// at once: with narrow loads of floats, a core reads two streams faster than one.
+    /// Returns how many panels that took care of.
     ///
     /// # Safety
     /// As for `block`.
     unsafe fn in_two_streams(&self, rows: &Range<usize>, panels: &Range<usize>) -> usize {
-        let most_rows = if matches!(self.weights.format, Format::Floats(_)) { 2 } else { 1 };
-        if rows.len() > most_rows || !self.weights.inputs.is_multiple_of(TURN_INPUTS) {
+        let is_faster = !I::FETCHES_FAR && matches!(self.weights.format, Format::Floats(_));
+        if !is_faster || rows.len() > 2 || !self.weights.inputs.is_multiple_of(TURN_INPUTS) {
             return 0;
         }
         let half = panels.end.min(self.weights.outputs / I::PANEL_WIDTH).saturating_sub(panels.start) / 2;
         for first in panels.start..panels.start + half {
             let weights = [first, first + half].map(|panel| self.weights.panel(panel).as_ptr());
-            let ahead = weights.map(|weights| Prefetch::new(weights.wrapping_add(LOOKAHEAD_BYTES), 1));
+            let ahead = weights.map(|weights| Prefetch::new(weights.wrapping_add(PAIRED_LOOKAHEAD_BYTES), 1));
             let out = [first, first + half].map(|panel| self.out.from(rows.start, panel * I::PANEL_WIDTH));
             let part = Part { rows: rows.clone(), steps: 0..self.steps, weights, ahead, out };
             // SAFETY: the caller's promise; these panels are whole.
@@ -186,7 +189,7 @@ impl<I: Isa> Product<'_, I> {
         // SAFETY: the caller's promise. The condition keeps tiles that never run from being compiled.
         with_rows!(part.rows.len(), ROWS => unsafe {
             assert!(STREAMS == 1 || ROWS <= 2);
-            if const { STREAMS == 1 || ROWS <= 2 } {
+            if const { STREAMS == 1 || ROWS <= 2 && !I::FETCHES_FAR } {
                 self.tiles_of::<ROWS, STREAMS>(part);
             }
         });
@@ -197,29 +200,34 @@ impl<I: Isa> Product<'_, I> {
     #[inline(always)]
     unsafe fn tiles_of<const ROWS: usize, const STREAMS: usize>(&self, part: &Part<STREAMS>) {
         macro_rules! in_format {
-            ($($format:pat $(if $condition:expr)? => $constant:expr,)+) => {
-                match self.weights.format {
-                    // SAFETY: the caller's promise.
-                    $($format $(if $condition)? => vectorized!(self.isa, unsafe { self.accumulate::<ROWS, STREAMS>($constant, part) }),)+
-                    _ => unreachable!("a tile of {ROWS} rows of integers"),
-                }
+            ($format:expr, $bits:literal) => {
+                // SAFETY: the caller's promise.
+                vectorized!(self.isa, unsafe { self.accumulate::<ROWS, STREAMS, $bits>($format, part) })
             };
         }
-        in_format! {
-            Format::Floats(Precision::Bf16) => Format::Floats(Precision::Bf16),
-            Format::Floats(Precision::F16) => Format::Floats(Precision::F16),
-            Format::Floats(Precision::F32) => Format::Floats(Precision::F32),
-            Format::Integers(Quantization::Q8) if ROWS <= quantized::TILE_ROWS => Format::Integers(Quantization::Q8),
-            Format::Integers(Quantization::Q4) if ROWS <= quantized::TILE_ROWS => Format::Integers(Quantization::Q4),
+        match self.weights.format {
+            Format::Floats(Precision::Bf16) => in_format!(Format::Floats(Precision::Bf16), 0),
+            Format::Floats(Precision::F16) => in_format!(Format::Floats(Precision::F16), 0),
+            Format::Floats(Precision::F32) => in_format!(Format::Floats(Precision::F32), 0),
+            Format::Integers(layout) if const { ROWS <= I::INTEGER_ROWS && STREAMS == 1 } => {
+                match layout.bits {
+                    4 => in_format!(Format::Integers(layout), 4),
+                    5 => in_format!(Format::Integers(layout), 5),
+                    6 => in_format!(Format::Integers(layout), 6),
+                    _ => in_format!(Format::Integers(layout), 8),
+                }
+            }
+            Format::Integers(_) => unreachable!("a tile of {ROWS} rows of integers"),
         }
     }
 
-    /// `format` is the weights' own, as a constant, so that each gets a loop of its own.
+    /// `format` is the weights' own, as a constant, so that each gets a loop of its own. `BITS` is
+    /// that of integer weights, and 0 for floats.
     ///
     /// # Safety
     /// As for `tiles`.
     #[inline(always)]
-    unsafe fn accumulate<const ROWS: usize, const STREAMS: usize>(
+    unsafe fn accumulate<const ROWS: usize, const STREAMS: usize, const BITS: usize>(
         &self,
         format: Format,
         part: &Part<STREAMS>,
@@ -230,14 +238,21 @@ impl<I: Isa> Product<'_, I> {
         // SAFETY: the caller's promise; panels are padded to their full width.
         unsafe {
             let mut first = self.open::<ROWS>(part.out[0], part.steps.start);
-            if STREAMS == 1 {
-                self.add(format, &mut first, x, part.weights[0], (0, depth), &mut first_ahead);
+            if const { STREAMS == 1 } {
+                self.add::<ROWS, BITS>(format, &mut first, x, part.weights[0], (0, depth), &mut first_ahead);
             } else {
                 let mut last = self.open::<ROWS>(part.out[STREAMS - 1], part.steps.start);
-                let turn = TURN_INPUTS.div_ceil(format.step().0);
+                let turn = TURN_INPUTS / format.step().0;
                 for index in 0..depth / turn {
-                    self.add(format, &mut first, x, part.weights[0], (index * turn, turn), &mut first_ahead);
-                    self.add(
+                    self.add::<ROWS, BITS>(
+                        format,
+                        &mut first,
+                        x,
+                        part.weights[0],
+                        (index * turn, turn),
+                        &mut first_ahead,
+                    );
+                    self.add::<ROWS, BITS>(
                         format,
                         &mut last,
                         x,
@@ -246,9 +261,9 @@ impl<I: Isa> Product<'_, I> {
                         &mut last_ahead,
                     );
                 }
-                self.close(format, last, part, STREAMS - 1);
+                last.store(part.out[STREAMS - 1]);
             }
-            self.close(format, first, part, 0);
+            first.store(part.out[0]);
         }
     }
 
@@ -260,7 +275,7 @@ impl<I: Isa> Product<'_, I> {
     unsafe fn open<const ROWS: usize>(&self, out: Grid<f32>, first_step: usize) -> Tile<I, ROWS> {
         // The stores at the end would otherwise wait for these lines, and hold up the next tile.
         for row in 0..ROWS {
-            Prefetch::new(out.at(row, CACHE_LINE / 4 - 1), 1).after_reading(4 * I::PANEL_WIDTH);
+            Prefetch::new(out.at(row, CACHE_LINE / 4 - 1), 1).after_reading::<I>(4 * I::PANEL_WIDTH);
         }
         let mut tile = Tile::zero(self.isa, I::PANEL_VECTORS);
         if first_step > 0 {
@@ -270,31 +285,12 @@ impl<I: Isa> Product<'_, I> {
         tile
     }
 
-    /// # Safety
-    /// As for `tiles`.
-    #[inline(always)]
-    unsafe fn close<const ROWS: usize, const STREAMS: usize>(
-        &self,
-        format: Format,
-        mut tile: Tile<I, ROWS>,
-        part: &Part<STREAMS>,
-        stream: usize,
-    ) {
-        // SAFETY: the caller's promise; a row of rounded activations ends with its scale.
-        unsafe {
-            if matches!(format, Format::Integers(_)) && part.steps.end == self.steps {
-                tile.scale_rows(self.x.from(part.rows.start, self.steps * self.step_words));
-            }
-            tile.store(part.out[stream]);
-        }
-    }
-
     /// Adds `steps` steps from number `first` on, counted from `x` and from `weights`.
     ///
     /// # Safety
     /// Both must be valid that far.
     #[inline(always)]
-    unsafe fn add<const ROWS: usize>(
+    unsafe fn add<const ROWS: usize, const BITS: usize>(
         &self,
         format: Format,
         tile: &mut Tile<I, ROWS>,
@@ -308,20 +304,17 @@ impl<I: Isa> Product<'_, I> {
         // SAFETY: the caller's promise.
         unsafe {
             match format {
+                Format::Integers(layout) if const { BITS > 0 } => {
+                    let (sums, weights) = (&mut tile.sums, panel.at(0, 0));
+                    quantized::multiply::<I, ROWS, BITS>((self.isa, layout), sums, x, weights, steps, ahead)
+                }
+                _ if const { BITS > 0 } => {}
                 Format::Floats(Precision::Bf16) if I::DOTS_PAIRS => {
                     tile.dot_pairs(x.cast(), panel.cast(), steps, ahead)
                 }
                 Format::Floats(Precision::Bf16) => tile.multiply_pairs(x, panel.cast(), steps, ahead),
                 Format::Floats(Precision::F16) => tile.multiply(x, panel.cast::<f16>(), 2 * steps, ahead),
-                Format::Floats(Precision::F32) => tile.multiply(x, panel.cast::<f32>(), 2 * steps, ahead),
-                Format::Integers(bits) => quantized::multiply(
-                    (self.isa, Layout::of(bits)),
-                    &mut tile.sums,
-                    x,
-                    panel.at(0, 0),
-                    steps,
-                    ahead,
-                ),
+                _ => tile.multiply(x, panel.cast::<f32>(), 2 * steps, ahead),
             }
         }
     }

@@ -3,8 +3,10 @@
 mod activation;
 mod attention;
 mod cache;
+mod ggml;
 mod isa;
 mod kernels;
+mod layout;
 mod level;
 mod limits;
 mod linear;
@@ -30,7 +32,7 @@ use self::cache::Cache;
 use self::kernels::Kernels;
 pub use self::level::Level;
 use self::memory::Arena;
-use self::packed::Packed;
+use self::packed::{Packed, Packer};
 use self::rows::{Rotation, map_rows};
 use super::check::Case;
 use super::{
@@ -118,7 +120,8 @@ impl Ops for Cpu {
 
     fn load_linear(&self, matrix: &dyn Matrix, quantization: Option<Quantization>) -> Result<Packed> {
         let mut arena = self.arena.lock().unwrap_or_else(PoisonError::into_inner);
-        Packed::new(matrix, quantization, self.kernels.as_ref(), &mut arena, &self.workers)
+        Packer { kernels: self.kernels.as_ref(), arena: &mut arena, workers: &self.workers }
+            .pack(matrix, quantization)
     }
 
     fn free_rows(&self, quantization: Option<Quantization>) -> usize {

@@ -4,12 +4,9 @@ use half::f16;
 use pulp::Simd;
 
 use super::isa::{Floats, Isa};
-use super::quantized::Layout;
-use crate::simd::Vectors;
+use super::layout::{BLOCK, Layout, Piece, Scales, pieces};
+use crate::simd::{ROUNDER, Vectors};
 
-const MAX_BLOCK: usize = 32;
-/// Adding this rounds to an integer and leaves it in the low bits.
-const ROUNDER: f32 = 12_582_912.0;
 /// First guesses, as extra levels over a block's range. Clipping its extremes often pays.
 const SPARE_LEVELS: [f32; 7] = [-0.5, 0.0, 0.3, 0.6, 0.9, 1.3, 1.8];
 
@@ -38,34 +35,36 @@ pub fn importance(mean_squares: Option<&[f32]>, inputs: usize) -> Vec<f32> {
 #[inline(always)]
 pub fn quantize_panel<I: Isa>(isa: I, layout: Layout, weights: &[f32], importance: &[f32], panel: &mut [u8]) {
     let (simd, width) = (isa.simd(), I::PANEL_WIDTH);
-    let blocks = weights.chunks_exact(layout.block * width).zip(importance.chunks_exact(layout.block));
+    let has_minimum = layout.scales == Scales::WithMinimum;
+    let blocks = weights.chunks_exact(BLOCK * width).zip(importance.chunks_exact(BLOCK));
     for ((weights, importance), stored) in blocks.zip(panel.chunks_exact_mut(layout.bytes() * width)) {
-        let (words, halves) = stored.split_at_mut(4 * layout.words() * width);
+        let (halves, words) = stored.split_at_mut(layout.header_bytes() * width);
         let (words, halves): (&mut [u32], &mut [f16]) =
             (bytemuck::cast_slice_mut(words), bytemuck::cast_slice_mut(halves));
         for column in (0..width).step_by(I::LANES) {
-            let mut vectors = [simd.splat_f32s(0.0); MAX_BLOCK];
-            for (input, vector) in vectors[..layout.block].iter_mut().enumerate() {
+            let mut vectors = [simd.splat_f32s(0.0); BLOCK];
+            for (input, vector) in vectors.iter_mut().enumerate() {
                 *vector = bytemuck::pod_read_unaligned(bytemuck::cast_slice(
                     &weights[input * width + column..][..I::LANES],
                 ));
             }
-            let block = Block::<I> { simd, layout, weights: &vectors[..layout.block], importance };
-            let (scale, minimum) = if layout.has_minimum { block.fit() } else { block.centred() };
+            let block = Block::<I> { simd, layout, weights: &vectors, importance };
+            let (scale, minimum) = if has_minimum { block.fit() } else { block.centred() };
             // The levels are chosen for the scale and the minimum as they are stored.
             let scale = store::<I>(scale, &mut halves[column..]);
-            let minimum = match layout.has_minimum {
+            let minimum = match has_minimum {
                 true => store::<I>(minimum, &mut halves[width + column..]),
                 false => simd.mul_f32s(scale, simd.splat_f32s(-(layout.middle_level() as f32))),
             };
             let inverse = block.inverse(scale);
             for (input, &weight) in block.weights.iter().enumerate() {
                 let level = [simd.add_f32s(block.level(weight, inverse, minimum), simd.splat_f32s(ROUNDER))];
-                let (word, shift) = layout.place(input);
+                // Levels of 4 and 8 bits are in one piece.
+                let [Piece { word, shift, .. }, ..] = pieces(layout.bits, layout.bits, input / 4);
                 for (word, bits) in
                     words[word * width + column..].iter_mut().zip(bytemuck::cast_slice::<_, u32>(&level))
                 {
-                    *word |= (bits & layout.top_level()) << shift;
+                    *word |= (bits & layout.top_level()) << (shift + 8 * (input as u32 % 4));
                 }
             }
         }

@@ -1,193 +1,230 @@
-//! Integer weights in blocks, and the tile that multiplies them.
+//! The tile that multiplies integer weights, and the rounding of its activations.
 //!
-//! A weight is `scale * level + minimum`, with a scale and a minimum for each block of consecutive
-//! inputs. In a panel, a block is its words of levels, then its f16 scales, then its f16 minimums if
-//! it stores any; each has one entry per output. A word's low half holds the levels of its even
-//! inputs and its high half those of the odd ones, so that a shift and a mask give a pair.
-//!
-//! Activations are rounded to 16 bits with one scale per row. Multiplying pairs of 16-bit integers
-//! is as fast on AVX2 as multiplying bytes, cannot saturate, and costs next to no accuracy.
+//! Activations are rounded to signed bytes, with a scale for each block. The scale keeps the sum of
+//! each pair within a byte too, so that AVX2's 16-bit sum of two products never saturates.
 
+use std::mem::MaybeUninit;
+
+use bytemuck::{Pod, Zeroable};
 use half::f16;
 use pulp::Simd;
 
-use super::isa::{Floats, Isa, Pairs};
+use super::isa::{Floats, Isa, Words};
+use super::layout::{BLOCK, Layout, MAX_SCALES, Piece, QUADS, Scales, pieces};
 use super::tile::{Element, Grid, MAX_TILE_VECTORS, Prefetch};
-use crate::ops::Quantization;
-use crate::simd::Vectors;
+use crate::simd::{ROUNDER, Vectors};
 
-/// Two sets of sums need more registers than one.
-pub const TILE_ROWS: usize = 4;
-
-#[derive(Clone, Copy, PartialEq)]
-pub struct Layout {
-    pub bits: usize,
-    /// Inputs that share a scale. The tile takes any whole number of words, such as 16.
-    pub block: usize,
-    /// Without one, the middle level stands for zero.
-    pub has_minimum: bool,
+/// A block of activations.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Rounded {
+    quads: [u32; QUADS],
+    scale: f32,
+    /// The sum of the rounded values, which is what a minimum is multiplied by.
+    total: f32,
+    half_totals: [f32; 2],
 }
 
-impl Layout {
-    pub const Q8: Self = Self { bits: 8, block: 32, has_minimum: false };
-    pub const Q4: Self = Self { bits: 4, block: 32, has_minimum: true };
-
-    #[inline(always)]
-    pub fn of(quantization: Quantization) -> Self {
-        match quantization {
-            Quantization::Q8 => Self::Q8,
-            Quantization::Q4 => Self::Q4,
-        }
-    }
-
-    pub const fn top_level(self) -> u32 {
-        (1 << self.bits) - 1
-    }
-
-    pub const fn middle_level(self) -> u32 {
-        1 << (self.bits - 1)
-    }
-
-    /// Words of levels in a block, for each output.
-    pub const fn words(self) -> usize {
-        self.block * self.bits / 32
-    }
-
-    /// The size of a block, for each output.
-    pub const fn bytes(self) -> usize {
-        4 * self.words() + if self.has_minimum { 4 } else { 2 }
-    }
-
-    /// The word of a block that holds an input's level, and the level's shift in it.
-    pub const fn place(self, input: usize) -> (usize, usize) {
-        let per_word = 32 / self.bits;
-        (input / per_word, input % 2 * 16 + input % per_word / 2 * self.bits)
-    }
-
-    /// Words in a block of activations: its pairs, and their sum.
-    pub const fn activation_words(self) -> usize {
-        self.block / 2 + 1
-    }
-
-    /// Words in a row of activations: its blocks, and its scale.
-    pub const fn activation_row(self, inputs: usize) -> usize {
-        inputs / self.block * self.activation_words() + 1
-    }
-
-    /// The weights of one output in one block of a panel.
-    pub fn weights(self, block: &[u8], width: usize, column: usize) -> impl Iterator<Item = f32> {
-        let (words, halves) = block.split_at(4 * self.words() * width);
-        let (words, halves): (&[u32], &[f16]) = (bytemuck::cast_slice(words), bytemuck::cast_slice(halves));
-        let scale = halves[column].to_f32();
-        let minimum = if self.has_minimum {
-            halves[width + column].to_f32()
-        } else {
-            -scale * self.middle_level() as f32
-        };
-        (0..self.block).map(move |input| {
-            let (word, shift) = self.place(input);
-            scale * (words[word * width + column] >> shift & self.top_level()) as f32 + minimum
-        })
-    }
-}
+/// Words in a block of activations.
+pub const ROUNDED_WORDS: usize = size_of::<Rounded>() / 4;
 
 /// Rounds one row of activations into `out`.
 #[inline(always)]
-pub fn round_row(layout: Layout, x: &[f32], out: &mut [f32]) {
-    // Adding this rounds to an integer and leaves it in the low bits.
-    const ROUNDER: f32 = 12_582_912.0;
-    // Comparing bits lets a NaN win, so that it reaches the output through the scale.
-    let mut largest = 0;
-    for value in x {
-        largest = largest.max(value.abs().to_bits());
-    }
-    let scale = f32::from_bits(largest.max(1e-30f32.to_bits())) / f32::from(i16::MAX);
-    let (inverse, (row_scale, blocks)) = (scale.recip(), out.split_last_mut().expect("a row has a scale"));
-    *row_scale = scale;
-    for (values, block) in
-        x.chunks_exact(layout.block).zip(blocks.chunks_exact_mut(layout.activation_words()))
-    {
-        let (pairs, sum) = block.split_at_mut(layout.block / 2);
-        let mut total = 0;
-        for (rounded, value) in bytemuck::cast_slice_mut::<_, i16>(pairs).iter_mut().zip(values) {
-            *rounded = (value * inverse + ROUNDER).to_bits() as i16;
-            total += i32::from(*rounded);
+pub fn round_row(x: &[f32], out: &mut [f32]) {
+    for (values, block) in x.as_chunks::<BLOCK>().0.iter().zip(bytemuck::cast_slice_mut::<_, Rounded>(out)) {
+        // Comparing bits lets a NaN win, so that it reaches the output through the scale.
+        let mut largest = 0;
+        for [a, b] in values.as_chunks().0 {
+            largest = largest.max(a.abs().to_bits()).max(b.abs().to_bits()).max((a + b).abs().to_bits());
         }
-        // In the form that the tile adds it: times a stored minimum, or as the integer sums' start.
-        sum[0] = if layout.has_minimum {
-            total as f32
-        } else {
-            bytemuck::cast(-total * layout.middle_level() as i32)
+        let (scale, inverse) = (f32::from_bits(largest) / 127.0, 127.0 / f32::from_bits(largest).max(1e-30));
+        let mut bytes = [0i8; BLOCK];
+        for (byte, value) in bytes.iter_mut().zip(values) {
+            *byte = (value * inverse + ROUNDER).to_bits() as i8;
+        }
+        let mut sums = [0; 2];
+        for (sum, half) in sums.iter_mut().zip(bytes.as_chunks::<{ BLOCK / 2 }>().0) {
+            for &byte in half {
+                *sum += i32::from(byte);
+            }
+        }
+        *block = Rounded {
+            quads: bytemuck::cast(bytes),
+            scale,
+            total: scale * (sums[0] + sums[1]) as f32,
+            half_totals: [scale * sums[0] as f32, scale * sums[1] as f32],
         };
     }
 }
 
-/// Adds `blocks` blocks of `x` times a panel's `weights` to `sums`, short of the rows' scales.
+/// A scale and a minimum for each vector of a panel.
+type Line<I> = [[Floats<I>; 2]; MAX_TILE_VECTORS];
+
+/// Runs `$body` with the constant `$name` equal to each of the values.
+macro_rules! unrolled {
+    ($name:ident in [$($value:literal),+] $body:block) => {
+        $({
+            const $name: usize = $value;
+            $body
+        })+
+    };
+}
+
+/// Adds `groups` groups of `x` times a panel's `weights` to `sums`. `BITS` is the layout's.
 ///
 /// # Safety
-/// `x` must be valid for `ROWS` rows of these blocks, and `weights` for these blocks of a whole panel.
+/// `x` must be valid for `ROWS` rows of these groups, and `weights` for these groups of a whole panel.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "indexed loops with constant bounds unroll most reliably")]
-pub unsafe fn multiply<I: Isa, const ROWS: usize>(
+pub unsafe fn multiply<I: Isa, const ROWS: usize, const BITS: usize>(
     (isa, layout): (I, Layout),
     sums: &mut [[Floats<I>; MAX_TILE_VECTORS]; ROWS],
     x: Grid<f32>,
-    weights: *const u8,
-    blocks: usize,
+    mut weights: *const u8,
+    groups: usize,
     ahead: &mut Prefetch,
 ) {
-    let (simd, vectors, pairs_per_word) = (isa.simd(), I::PANEL_VECTORS, 16 / layout.bits);
-    let mask = simd.splat_u32s(layout.top_level() * 0x0001_0001);
-    let x = x.rows::<ROWS>();
-    for block in 0..blocks {
-        let first = block * layout.activation_words();
-        let words = Grid::new(
-            weights.wrapping_add(block * layout.bytes() * I::PANEL_WIDTH).cast::<u32>(),
-            I::PANEL_WIDTH,
-        );
-        let halves = Grid::new(words.at(layout.words(), 0).cast::<f16>(), I::PANEL_WIDTH);
-        ahead.after_reading(layout.bytes() * I::PANEL_WIDTH);
-        // SAFETY: every read lies within this block of the activations or of the panel.
+    let (simd, x, vectors) = (isa.simd(), x.rows::<ROWS>(), I::PANEL_VECTORS);
+    // Only 6 bits have a scale for each half of a block, and their sums fill 16 bits by then too.
+    let (halves, blocks) = (if BITS == 6 { 2 } else { 1 }, layout.inputs() / BLOCK);
+    let mut lines = [const { MaybeUninit::<Line<I>>::uninit() }; MAX_SCALES];
+    for block in 0..groups * blocks {
+        let in_group = block & (blocks - 1);
+        // SAFETY: every read lies within this group of the activations or of the panel, and the
+        // header gives a line for each scale of the group.
         unsafe {
-            let total = |row: usize| x[row].add(first + layout.block / 2).read();
-            let mut dots = [[simd.splat_u32s(0); MAX_TILE_VECTORS]; ROWS];
-            if !layout.has_minimum {
-                for row in 0..ROWS {
-                    dots[row] = [simd.splat_u32s(total(row).to_bits()); MAX_TILE_VECTORS];
-                }
+            if in_group == 0 {
+                read_header::<I, BITS>(isa, layout, weights, &mut lines);
+                ahead.after_reading::<I>(layout.header_bytes() * I::PANEL_WIDTH);
+                weights = weights.add(layout.header_bytes() * I::PANEL_WIDTH);
             }
-            for word in 0..layout.words() {
-                for pair in 0..pairs_per_word {
-                    let mut levels = [mask; MAX_TILE_VECTORS];
+            let words = Grid::new(weights.cast::<u32>(), I::PANEL_WIDTH);
+            weights = weights.add(4 * BITS * I::PANEL_WIDTH);
+            let rounded = |row: usize| &*x[row].cast::<Rounded>().add(block);
+            let mut dots = [[simd.splat_u32s(0); MAX_TILE_VECTORS]; ROWS];
+            unrolled!(QUAD in [0, 1, 2, 3, 4, 5, 6, 7] {
+                if const { QUAD.is_multiple_of(2) } {
+                    ahead.after_reading::<I>(BITS * I::PANEL_WIDTH);
+                }
+                let mut levels = dots[0];
+                for vector in 0..vectors {
+                    levels[vector] = gather::<I, BITS, BITS, QUAD>(isa, words.from(0, vector * I::LANES));
+                }
+                for row in 0..ROWS {
+                    let inputs = simd.splat_u32s(rounded(row).quads[QUAD]);
                     for vector in 0..vectors {
-                        let packed = words.at(word, vector * I::LANES).cast::<Pairs<I>>().read_unaligned();
-                        let shifted =
-                            simd.wrapping_dyn_shr_u32s(packed, simd.splat_u32s((pair * layout.bits) as u32));
-                        levels[vector] = simd.and_u32s(shifted, mask);
+                        dots[row][vector] = match BITS {
+                            8 => isa.dot_bytes(dots[row][vector], levels[vector], inputs),
+                            _ => isa.dot_small(dots[row][vector], levels[vector], inputs),
+                        };
                     }
+                }
+                if const { QUAD + 1 == QUADS || BITS == 6 && QUAD + 1 == QUADS / 2 } {
+                    let half = QUAD * halves / QUADS;
+                    let line = lines.get_unchecked(in_group * halves + half).assume_init_ref();
                     for row in 0..ROWS {
-                        let inputs = simd.splat_u32s(
-                            x[row].add(first + word * pairs_per_word + pair).cast::<u32>().read(),
-                        );
+                        let total = if halves == 2 { rounded(row).half_totals[half] } else { rounded(row).total };
+                        let (total, row_scale) = (simd.splat_f32s(total), simd.splat_f32s(rounded(row).scale));
                         for vector in 0..vectors {
-                            dots[row][vector] = isa.dot_integers(dots[row][vector], levels[vector], inputs);
+                            let ([scale, minimum], dot) = (line[vector], dots[row][vector]);
+                            let dot = isa.to_floats(if BITS == 8 { dot } else { isa.widen_small(dot) });
+                            let sum = simd.mad(minimum, total, sums[row][vector]);
+                            sums[row][vector] = simd.mad(dot, simd.mul_f32s(scale, row_scale), sum);
+                            dots[row][vector] = simd.splat_u32s(0);
                         }
                     }
                 }
-            }
-            for vector in 0..vectors {
-                let scales = f16::load(isa, halves.at(0, vector * I::LANES));
-                for row in 0..ROWS {
-                    sums[row][vector] = simd.mad(isa.to_floats(dots[row][vector]), scales, sums[row][vector]);
-                }
-                if layout.has_minimum {
-                    let minimums = f16::load(isa, halves.at(1, vector * I::LANES));
-                    for row in 0..ROWS {
-                        sums[row][vector] =
-                            simd.mad(simd.splat_f32s(total(row)), minimums, sums[row][vector]);
+            });
+        }
+    }
+}
+
+/// A quad of a vector of outputs; see [`pieces`].
+///
+/// # Safety
+/// `words` must be valid for a vector in each row that a piece names.
+#[inline(always)]
+unsafe fn gather<I: Isa, const BITS: usize, const WORDS: usize, const QUAD: usize>(
+    isa: I,
+    words: Grid<u32>,
+) -> Words<I> {
+    let simd = isa.simd();
+    let mut quad = simd.splat_u32s(0);
+    unrolled!(INDEX in [0, 1, 2] {
+        if const { pieces(BITS, WORDS, QUAD)[INDEX].mask != 0 } {
+            let Piece { word, shift, mask } = const { pieces(BITS, WORDS, QUAD)[INDEX] };
+            // SAFETY: the caller's promise.
+            let word = unsafe { words.at(word, 0).cast::<Words<I>>().read_unaligned() };
+            let shifted = simd.wrapping_dyn_shr_u32s(word, simd.splat_u32s(shift));
+            quad = simd.or_u32s(quad, simd.and_u32s(shifted, simd.splat_u32s(mask)));
+        }
+    });
+    quad
+}
+
+/// Fills a line for each scale of a group.
+///
+/// # Safety
+/// `header` must be valid for the header of a whole panel.
+#[inline(always)]
+unsafe fn read_header<I: Isa, const BITS: usize>(
+    isa: I,
+    layout: Layout,
+    header: *const u8,
+    lines: &mut [MaybeUninit<Line<I>>; MAX_SCALES],
+) {
+    let simd = isa.simd();
+    let words = Grid::new(header.cast::<u32>(), I::PANEL_WIDTH);
+    let halves = Grid::new(words.at(layout.group().1, 0).cast::<f16>(), I::PANEL_WIDTH);
+    let (below_middle, lines) =
+        (simd.splat_f32s(-((1 << (BITS - 1)) as f32)), lines.as_mut_ptr().cast::<[Floats<I>; 2]>());
+    for vector in 0..I::PANEL_VECTORS {
+        let (words, halves) = (words.from(0, vector * I::LANES), halves.from(0, vector * I::LANES));
+        // SAFETY: the caller's promise; no group has more scales than there are lines.
+        unsafe {
+            let set = |line: usize, values| lines.add(line * MAX_TILE_VECTORS + vector).write(values);
+            let factor = f16::load(isa, halves.at(0, 0));
+            // The conditions on `BITS` keep kinds that never occur from being compiled.
+            match layout.scales {
+                _ if const { BITS == 6 } => {
+                    // In the top byte, a number keeps its sign and is 2^24 times too large.
+                    let factor = simd.mul_f32s(factor, simd.splat_f32s(1.0 / (1 << 24) as f32));
+                    for line in 0..MAX_SCALES {
+                        let word = words.at(line / 4, 0).cast::<Words<I>>().read_unaligned();
+                        let raised =
+                            simd.wrapping_dyn_shl_u32s(word, simd.splat_u32s(24 - 8 * (line as u32 % 4)));
+                        let byte = simd.and_u32s(raised, simd.splat_u32s(0xFF00_0000));
+                        let scale = simd.mul_f32s(factor, isa.to_floats(byte));
+                        set(line, [scale, simd.mul_f32s(scale, below_middle)]);
                     }
                 }
+                Scales::SixBit if const { BITS < 6 } => {
+                    let minimum_factor = simd.neg_f32s(f16::load(isa, halves.at(1, 0)));
+                    let scales = [gather::<I, 6, 3, 0>(isa, words), gather::<I, 6, 3, 1>(isa, words)];
+                    let minimums = [gather::<I, 6, 3, 2>(isa, words), gather::<I, 6, 3, 3>(isa, words)];
+                    for line in 0..8 {
+                        let scale = simd.mul_f32s(factor, byte_of(isa, scales[line / 4], line % 4));
+                        set(
+                            line,
+                            [
+                                scale,
+                                simd.mul_f32s(minimum_factor, byte_of(isa, minimums[line / 4], line % 4)),
+                            ],
+                        );
+                    }
+                }
+                Scales::WithMinimum if const { BITS < 6 } => {
+                    set(0, [factor, f16::load(isa, halves.at(1, 0))])
+                }
+                _ => set(0, [factor, simd.mul_f32s(factor, below_middle)]),
             }
         }
     }
+}
+
+#[inline(always)]
+fn byte_of<I: Isa>(isa: I, quad: Words<I>, index: usize) -> Floats<I> {
+    let simd = isa.simd();
+    let shifted = simd.wrapping_dyn_shr_u32s(quad, simd.splat_u32s(8 * index as u32));
+    isa.to_floats(simd.and_u32s(shifted, simd.splat_u32s(0xFF)))
 }

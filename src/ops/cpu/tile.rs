@@ -89,24 +89,25 @@ impl Prefetch {
     }
 
     #[inline(always)]
-    pub fn after_reading(&mut self, bytes: usize) {
+    pub fn after_reading<I: Isa>(&mut self, bytes: usize) {
         let lines = bytes.div_ceil(CACHE_LINE);
-        self.fetch(0);
+        self.fetch::<I>(0);
         if self.step * lines > CACHE_LINE {
             for line in 1..lines {
-                self.fetch(line * self.step);
+                self.fetch::<I>(line * self.step);
             }
         }
         self.next = self.next.wrapping_add(self.step * bytes / CACHE_LINE);
     }
 
     #[inline(always)]
-    fn fetch(&self, _offset: usize) {
+    fn fetch<I: Isa>(&self, _offset: usize) {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: SSE is part of x86-64, and a prefetch may name any address.
         unsafe {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            _mm_prefetch::<_MM_HINT_T0>(self.next.wrapping_add(_offset).cast());
+            use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T2, _mm_prefetch};
+            let line = self.next.wrapping_add(_offset).cast();
+            if I::FETCHES_FAR { _mm_prefetch::<_MM_HINT_T2>(line) } else { _mm_prefetch::<_MM_HINT_T0>(line) }
         }
     }
 }
@@ -119,7 +120,7 @@ macro_rules! for_steps {
         const UNROLL: usize = 4;
         let turns = if ROWS <= I::ROOMY_ROWS { $depth / UNROLL } else { 0 };
         for turn in 0..turns {
-            $ahead.after_reading(UNROLL * $bytes);
+            $ahead.after_reading::<I>(UNROLL * $bytes);
             {
                 let $step = UNROLL * turn;
                 $body
@@ -138,7 +139,7 @@ macro_rules! for_steps {
             }
         }
         for $step in turns * UNROLL..$depth {
-            $ahead.after_reading($bytes);
+            $ahead.after_reading::<I>($bytes);
             $body
         }
     };
@@ -207,19 +208,6 @@ impl<I: Isa, const ROWS: usize> Tile<I, ROWS> {
                         .cast::<Floats<I>>()
                         .write_unaligned(self.sums[row][vector])
                 }
-            }
-        }
-    }
-
-    /// Multiplies each row by its entry in a column.
-    #[inline(always)]
-    pub unsafe fn scale_rows(&mut self, column: Grid<f32>) {
-        let simd = self.isa.simd();
-        for row in 0..ROWS {
-            // SAFETY: see `Tile`.
-            let scale = simd.splat_f32s(unsafe { column.at(row, 0).read() });
-            for vector in 0..self.vectors {
-                self.sums[row][vector] = simd.mul_f32s(self.sums[row][vector], scale);
             }
         }
     }

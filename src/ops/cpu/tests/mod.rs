@@ -1,3 +1,5 @@
+mod integers;
+
 use proptest::prelude::*;
 
 use super::*;

@@ -1,0 +1,158 @@
+use std::ops::Range;
+
+use anyhow::Result;
+use candle_core::quantized::{GgmlDType, QTensor};
+use candle_core::{Device, Tensor};
+
+use super::{bits, levels};
+use crate::ops::check::exact_in_bytes;
+use crate::ops::{Blocks, Matrix, Ops, Precision, synthetic};
+
+const INPUTS: usize = 768;
+const TUNED: [GgmlDType; 8] = {
+    use GgmlDType::*;
+    [Q8_0, Q5_0, Q5_1, Q4_0, Q4_1, Q4K, Q5K, Q6K]
+};
+
+/// Matrices in candle's own blocks, one below the other.
+struct Quantized<'a>(&'a [QTensor]);
+
+impl Quantized<'_> {
+    fn floats(&self) -> Tensor {
+        Tensor::cat(&Vec::from_iter(self.0.iter().map(|part| part.dequantize(&Device::Cpu).unwrap())), 0)
+            .unwrap()
+    }
+}
+
+impl Matrix for Quantized<'_> {
+    fn precision(&self) -> Precision {
+        Precision::F32
+    }
+
+    fn shape(&self) -> (usize, usize) {
+        (self.0.iter().map(|part| part.shape().dims()[0]).sum(), INPUTS)
+    }
+
+    fn read(&self, rows: Range<usize>, bytes: &mut [u8]) -> Result<()> {
+        bytes.copy_from_slice(bytemuck::cast_slice(&bits(&self.floats().narrow(
+            0,
+            rows.start,
+            rows.len(),
+        )?)));
+        Ok(())
+    }
+
+    fn blocks(&self) -> Option<(GgmlDType, &dyn Blocks)> {
+        Some((self.0[0].dtype(), self))
+    }
+
+    fn unlike_parts(&self) -> Option<Vec<Box<dyn Matrix + '_>>> {
+        Some(self.0.chunks(1).map(|part| Box::new(Quantized(part)) as _).collect())
+    }
+}
+
+impl Blocks for Quantized<'_> {
+    fn read_blocks(&self, rows: Range<usize>, bytes: &mut [u8]) -> Result<()> {
+        let row_bytes = bytes.len() / rows.len();
+        bytes.copy_from_slice(&self.0[0].data()?[rows.start * row_bytes..rows.end * row_bytes]);
+        Ok(())
+    }
+}
+
+/// Noise whose size changes every few inputs, so that each small scale differs from its neighbours.
+fn weights(rows: usize, kind: GgmlDType) -> QTensor {
+    let sizes = synthetic(rows, INPUTS / 16, 1, &Device::Cpu).unwrap().unsqueeze(2).unwrap();
+    let noise = synthetic(rows, INPUTS, 2, &Device::Cpu).unwrap().reshape((rows, (), 16)).unwrap();
+    let weights = (noise.broadcast_mul(&sizes).unwrap() / 32.0).unwrap();
+    QTensor::quantize(&weights.reshape((rows, INPUTS)).unwrap(), kind).unwrap()
+}
+
+fn largest_difference(a: &Tensor, b: &Tensor) -> f32 {
+    (a - b).unwrap().abs().unwrap().max_all().unwrap().to_scalar().unwrap()
+}
+
+fn product(x: &Tensor, weights: &Tensor) -> Tensor {
+    x.matmul(&weights.t().unwrap()).unwrap()
+}
+
+#[test]
+fn a_layer_of_every_tuned_block_type_holds_candles_values_and_multiplies_them_in_any_batch() {
+    let parts = TUNED.map(|kind| weights(139, kind));
+    let (matrix, x) = (Quantized(&parts), exact_in_bytes(101, INPUTS, &Device::Cpu).unwrap());
+    let expected = matrix.floats();
+    for cpu in levels(2) {
+        let layer = cpu.load_linear(&matrix, None).unwrap();
+        let held = cpu.lookup(&layer, &Vec::from_iter(0..matrix.shape().0 as u32)).unwrap();
+        assert!(largest_difference(&held, &expected) < 1e-7, "{}", cpu.level);
+        let whole = cpu.linear(&x, &layer).unwrap();
+        assert!(largest_difference(&whole, &product(&x, &expected)) < 1e-4, "{}", cpu.level);
+        for rows in 1..7 {
+            let few = |tensor: &Tensor| tensor.narrow(0, 9, rows).unwrap();
+            assert!(
+                bits(&cpu.linear(&few(&x), &layer).unwrap()) == bits(&few(&whole)),
+                "{}, {rows} rows",
+                cpu.level
+            );
+        }
+    }
+}
+
+#[test]
+fn tuned_block_types_keep_their_stored_size() {
+    for kind in TUNED {
+        let layout = crate::ops::cpu::ggml::layout(kind).unwrap();
+        assert_eq!((layout.inputs(), layout.bytes()), (kind.block_size(), kind.type_size()));
+    }
+}
+
+#[test]
+fn other_block_types_are_held_to_eight_bits() {
+    let parts = [GgmlDType::Q2K, GgmlDType::Q3K].map(|kind| weights(5, kind));
+    let (matrix, cpu) = (Quantized(&parts), levels(1).next().unwrap());
+    let held = cpu.lookup(&cpu.load_linear(&matrix, None).unwrap(), &Vec::from_iter(0..10)).unwrap();
+    assert!(largest_difference(&held, &matrix.floats()) < 0.15 / 254.0);
+}
+
+#[test]
+fn the_highest_levels_times_the_largest_inputs_do_not_saturate() {
+    // All but the first of each sixteen weights are at one end of the range or the other.
+    let ends =
+        Tensor::from_iter((0..INPUTS).map(|input| if input % 16 == 0 { -1f32 } else { 1.0 }), &Device::Cpu);
+    let ends = ends.unwrap().unsqueeze(0).unwrap();
+    let ends = Tensor::cat(&[ends.neg().unwrap(), ends], 0).unwrap();
+    let parts = TUNED.map(|kind| QTensor::quantize(&ends, kind).unwrap());
+    let pairs = [[1f32, 1.0], [-1.0, -1.0], [1.0, 0.0], [0.0, -1.0], [1.0, -1.0]];
+    let x = Tensor::new(&pairs, &Device::Cpu).unwrap().repeat((1, INPUTS / 2)).unwrap();
+    let matrix = Quantized(&parts);
+    for cpu in levels(1) {
+        let actual = cpu.linear(&x, &cpu.load_linear(&matrix, None).unwrap()).unwrap();
+        // Half a step of a byte, for each input.
+        assert!(
+            largest_difference(&actual, &product(&x, &matrix.floats())) < INPUTS as f32 / 127.0,
+            "{}",
+            cpu.level
+        );
+    }
+}
+
+#[test]
+fn a_large_input_costs_precision_only_in_its_own_block_and_a_nan_comes_through() {
+    let parts = [weights(16, GgmlDType::Q8_0)];
+    let (matrix, noise) = (Quantized(&parts), synthetic(1, INPUTS, 0, &Device::Cpu).unwrap());
+    let with_first = |first: f32| {
+        let mut values = noise.flatten_all().unwrap().to_vec1::<f32>().unwrap();
+        values[..32].fill(0.0);
+        values[0] = first;
+        Tensor::from_vec(values, (1, INPUTS), &Device::Cpu).unwrap()
+    };
+    for cpu in levels(1) {
+        let layer = cpu.load_linear(&matrix, None).unwrap();
+        for x in [with_first(0.0), with_first(3000.0)] {
+            assert!(
+                largest_difference(&cpu.linear(&x, &layer).unwrap(), &product(&x, &matrix.floats())) < 0.03
+            );
+        }
+        let outputs = bits(&cpu.linear(&with_first(f32::NAN), &layer).unwrap());
+        assert!(outputs.into_iter().all(|output| f32::from_bits(output).is_nan()));
+    }
+}
