@@ -1,12 +1,14 @@
-//! A model's folder, and the small files in it.
+//! A model's folder, and the small files in it. A GGUF file stands in for all of them.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::gguf::Gguf;
 use crate::json;
 
 /// The names that weights are published under, in order of preference.
@@ -23,24 +25,39 @@ pub const VOCABULARY: [&str; 2] = ["vocab.json", "merges.txt"];
 pub const LFS_POINTER: &str = "version https://git-lfs";
 
 #[derive(Clone)]
-pub struct Folder(PathBuf);
+pub struct Folder {
+    path: PathBuf,
+    gguf: Option<Arc<Gguf>>,
+}
 
 impl Folder {
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self(path.into())
+        Self { path: path.into(), gguf: None }
+    }
+
+    pub fn of_gguf(path: impl Into<PathBuf>) -> Result<Self> {
+        let path = path.into();
+        Ok(Self { gguf: Some(Arc::new(Gguf::open(&path)?)), path })
+    }
+
+    pub(super) fn gguf(&self) -> Option<&Gguf> {
+        self.gguf.as_deref()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.join(name)
+        if self.gguf.is_some() { self.path.clone() } else { self.path.join(name) }
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.path(name).is_file()
+        self.gguf().map_or_else(|| self.path(name).is_file(), |_| super::gguf::FILES.contains(&name))
     }
 
     /// A text file, if it exists, less any byte-order mark and with plain line ends.
     pub fn text(&self, name: &str) -> Result<Option<String>> {
         let path = self.path(name);
+        if let Some(gguf) = self.gguf() {
+            return gguf.file(name).with_context(|| format!("cannot use {}", path.display()));
+        }
         match std::fs::read_to_string(&path) {
             Ok(text) if text.starts_with(LFS_POINTER) => {
                 bail!(
@@ -98,6 +115,6 @@ impl Folder {
     }
 
     pub fn lacks(&self, name: &str) -> String {
-        format!("{} has no {name}; give a complete model in Hugging Face's format", self.0.display())
+        format!("{} has no {name}; give a complete model in Hugging Face's format", self.path.display())
     }
 }

@@ -6,6 +6,7 @@ mod decoder;
 mod ends;
 mod family;
 mod folder;
+mod gguf;
 mod hub;
 mod layer;
 mod load;

@@ -46,7 +46,9 @@ fn error(path: &Path, reference: &Reference, kernels: Kernels, chunk: usize) -> 
         context_len: Some(reference.tokens.len()),
         ..LoadOptions::default()
     };
-    let mut model = load(&Folder::new(path), &options, &Arc::new(Workers::new(2).unwrap())).unwrap();
+    let mut model =
+        load(&locate(path.to_str().unwrap()).unwrap(), &options, &Arc::new(Workers::new(2).unwrap()))
+            .unwrap();
     let (mut logits, mut blocks) = (Vec::<f32>::new(), [5, 0, 3]);
     for (tokens, start) in reference.tokens.chunks(chunk).zip((0..).step_by(chunk)) {
         let row = |(&token, position)| Row {
@@ -102,6 +104,34 @@ fn every_checkpoint_matches_transformers_on_every_level() {
                     "{path:?}, {kernels:?}: {error}"
                 );
             }
+        }
+    }
+}
+
+#[test]
+fn every_gguf_architecture_and_block_type_matches_transformers() {
+    let folder = Folder::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/gguf"));
+    for name in [
+        "llama3",
+        "mixtral",
+        "qwen2",
+        "qwen3",
+        "qwen3moe",
+        "granite",
+        "smollm3",
+        "phi3",
+        "gemma3",
+        "quantized",
+    ] {
+        let reference = folder.required_settings(&format!("{name}.json")).unwrap();
+        for kernels in Level::available().into_iter().map(Kernels::Tuned).chain([Kernels::Portable]) {
+            // Integer products round their inputs to bytes.
+            let may_round = name == "quantized" && matches!(kernels, Kernels::Tuned(_));
+            let error = error(&folder.path(&format!("{name}.gguf")), &reference, kernels, 13);
+            assert!(
+                error < if may_round { TOLERANCE } else { TIGHT_TOLERANCE },
+                "{name}, {kernels:?}: {error}"
+            );
         }
     }
 }

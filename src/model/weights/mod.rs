@@ -3,6 +3,7 @@
 //! The files are read, not mapped: mapped pages would count as our memory beside their repacked
 //! copy, and a file that shrinks under a map kills the process.
 
+mod gguf;
 mod safetensors;
 mod stack;
 mod torch;
@@ -32,10 +33,14 @@ struct Stored {
     shape: Vec<usize>,
     /// In elements. Absent when they lie row after row.
     strides: Option<Vec<usize>>,
+    conversion: gguf::Conversion,
 }
 
 impl Weights {
     pub fn open(folder: &Folder) -> Result<Self> {
+        if let Some(gguf) = folder.gguf() {
+            return Ok(Self { tensors: gguf::list(gguf)?.into_iter().collect() });
+        }
         let mut tensors = HashMap::new();
         for name in folder.weight_files()? {
             ensure!(folder.has(&name), folder.lacks(&name));

@@ -29,7 +29,17 @@ pub(super) fn list(file: &Arc<File>) -> Result<Vec<(String, Stored)>> {
             other => Err(other.to_string()),
         };
         let bytes = data + info.data_offsets.0 as u64..data + info.data_offsets.1 as u64;
-        (name, Stored { file: Arc::clone(file), bytes, precision, shape: info.shape.clone(), strides: None })
+        (
+            name,
+            Stored {
+                file: Arc::clone(file),
+                bytes,
+                precision,
+                shape: info.shape.clone(),
+                strides: None,
+                conversion: Default::default(),
+            },
+        )
     });
     Ok(tensors.collect())
 }

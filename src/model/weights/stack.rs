@@ -1,73 +1,122 @@
 //! Stored tensors, one below the other, read as one matrix.
 
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
+use candle_core::quantized::GgmlDType;
 
 use super::{Stored, read_at};
-use crate::ops::{Matrix, Precision};
+use crate::ops::{Blocks, Matrix, Precision};
 
 pub struct Stack {
-    precision: Precision,
     columns: usize,
-    /// Each with its bytes, if its rows are scattered and so cannot be read a few at a time.
-    parts: Vec<(Stored, Option<Vec<u8>>)>,
+    parts: Vec<Part>,
+}
+
+#[derive(Clone)]
+struct Part {
+    stored: Stored,
+    precision: Precision,
+    /// Its bytes, if its rows are scattered and so cannot be read a few at a time.
+    scattered: Option<Arc<Vec<u8>>>,
 }
 
 impl Stack {
     pub(super) fn new<'a>(parts: impl Iterator<Item = Result<(&'a str, Stored)>>) -> Result<Self> {
-        let parts = parts.collect::<Result<Vec<_>>>()?;
-        let (first_name, first) = parts.first().context("a layer has no tensors")?;
-        let precision = first.precision.clone().map_err(|other| {
-            anyhow!("tensor {first_name} is stored as {other}; use a checkpoint in bf16, f16 or f32")
-        })?;
-        for (name, part) in &parts {
-            ensure!(
-                part.precision == first.precision,
-                "tensors {first_name} and {name} differ in type; save the checkpoint in one type"
-            );
-        }
-        let columns = first.shape.iter().skip(1).product();
-        let parts = parts.into_iter().map(|(name, part)| {
-            let Range { start, end } = part.bytes;
-            let bytes = part.strides.is_some().then(|| read_at(&part.file, start, end - start));
-            Ok((part, bytes.transpose().with_context(|| format!("the file of tensor {name}"))?))
+        let parts = parts.map(|part| {
+            let (name, stored) = part?;
+            let precision = stored.precision.clone().map_err(|other| {
+                anyhow!("tensor {name} is stored as {other}; use a checkpoint in bf16, f16 or f32")
+            })?;
+            let Range { start, end } = stored.bytes;
+            let bytes = stored.strides.is_some().then(|| read_at(&stored.file, start, end - start));
+            let bytes = bytes.transpose().with_context(|| format!("the file of tensor {name}"))?;
+            Ok(Part { stored, precision, scattered: bytes.map(Arc::new) })
         });
-        Ok(Self { precision, columns, parts: parts.collect::<Result<_>>()? })
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        let columns = parts.first().context("a layer has no tensors")?.stored.shape.iter().skip(1).product();
+        Ok(Self { columns, parts })
+    }
+
+    fn is_alike(&self) -> bool {
+        self.parts.iter().all(|part| part.is_like(&self.parts[0]))
+    }
+
+    /// Has each part that `rows` reach fill its share of `bytes`, from its own rows.
+    fn read_parts(
+        &self,
+        rows: Range<usize>,
+        bytes: &mut [u8],
+        read: impl Fn(&Part, Range<usize>, &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (row_bytes, mut top) = (bytes.len() / rows.len().max(1), 0);
+        for part in &self.parts {
+            let overlap = rows.start.max(top)..rows.end.min(top + part.stored.shape[0]);
+            if !overlap.is_empty() {
+                let target =
+                    &mut bytes[(overlap.start - rows.start) * row_bytes..][..overlap.len() * row_bytes];
+                read(part, overlap.start - top..overlap.end - top, target)?;
+            }
+            top += part.stored.shape[0];
+        }
+        Ok(())
+    }
+}
+
+impl Part {
+    fn is_like(&self, other: &Self) -> bool {
+        (self.precision, self.stored.conversion.blocks) == (other.precision, other.stored.conversion.blocks)
+    }
+
+    fn read(&self, rows: Range<usize>, bytes: &mut [u8]) -> Result<()> {
+        let Stored { shape, strides, .. } = &self.stored;
+        match self.scattered.as_ref().zip(strides.as_ref()) {
+            Some((source, strides)) if self.precision == Precision::F32 => {
+                gather::<4>(source, shape, strides, rows.start, bytes)
+            }
+            Some((source, strides)) => gather::<2>(source, shape, strides, rows.start, bytes),
+            None => self.stored.read_floats(rows, bytes)?,
+        }
+        Ok(())
+    }
+
+    fn read_widened(&self, rows: Range<usize>, bytes: &mut [u8]) -> Result<()> {
+        let len = bytes.len() / size_of::<f32>() * self.precision.bytes();
+        let mut aligned = vec![0u32; len.div_ceil(4)];
+        let own = &mut bytemuck::cast_slice_mut(&mut aligned)[..len];
+        self.read(rows, own)?;
+        bytes.copy_from_slice(bytemuck::cast_slice(&self.precision.widen(own)));
+        Ok(())
     }
 }
 
 impl Matrix for Stack {
     fn precision(&self) -> Precision {
-        self.precision
+        if self.is_alike() { self.parts[0].precision } else { Precision::F32 }
     }
 
     fn shape(&self) -> (usize, usize) {
-        (self.parts.iter().map(|(part, _)| part.shape[0]).sum(), self.columns)
+        (self.parts.iter().map(|part| part.stored.shape[0]).sum(), self.columns)
     }
 
     fn read(&self, rows: Range<usize>, bytes: &mut [u8]) -> Result<()> {
-        let row_bytes = self.columns * self.precision.bytes();
-        let mut top = 0;
-        for (part, scattered) in &self.parts {
-            let overlap = rows.start.max(top)..rows.end.min(top + part.shape[0]);
-            if !overlap.is_empty() {
-                let target =
-                    &mut bytes[(overlap.start - rows.start) * row_bytes..][..overlap.len() * row_bytes];
-                let first = overlap.start - top;
-                match scattered.as_ref().zip(part.strides.as_ref()) {
-                    Some((source, strides)) if self.precision == Precision::F32 => {
-                        gather::<4>(source, &part.shape, strides, first, target)
-                    }
-                    Some((source, strides)) => gather::<2>(source, &part.shape, strides, first, target),
-                    None => (part.file.read_exact_at(target, part.bytes.start + (first * row_bytes) as u64))
-                        .context("cannot read the weights")?,
-                }
-            }
-            top += part.shape[0];
-        }
-        Ok(())
+        self.read_parts(rows, bytes, if self.is_alike() { Part::read } else { Part::read_widened })
+    }
+
+    fn blocks(&self) -> Option<(GgmlDType, &dyn Blocks)> {
+        Some((self.parts[0].stored.conversion.blocks.filter(|_| self.is_alike())?, self))
+    }
+
+    fn unlike_parts(&self) -> Option<Vec<Box<dyn Matrix + '_>>> {
+        let stack = |parts: &[Part]| Box::new(Self { columns: self.columns, parts: parts.to_vec() }) as _;
+        (!self.is_alike()).then(|| self.parts.chunk_by(Part::is_like).map(stack).collect())
+    }
+}
+
+impl Blocks for Stack {
+    fn read_blocks(&self, rows: Range<usize>, bytes: &mut [u8]) -> Result<()> {
+        self.read_parts(rows, bytes, |part, rows, bytes| part.stored.read_stored(rows, bytes))
     }
 }
 

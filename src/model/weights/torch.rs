@@ -44,6 +44,7 @@ pub(super) fn list(file: &Arc<File>) -> Result<Vec<(String, Stored)>> {
 fn locate(file: &Arc<File>, view: &View, storage: &Range<u64>) -> Option<Stored> {
     let at = |element: usize| storage.start.checked_add(element.checked_mul(view.element.size())? as u64);
     Some(Stored {
+        conversion: Default::default(),
         file: Arc::clone(file),
         bytes: at(view.offset)?..at(view.end()?).filter(|&end| end <= storage.end)?,
         precision: match view.element {

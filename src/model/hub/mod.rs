@@ -1,14 +1,16 @@
-//! Finds a model: in a local folder, in the hub's cache, or on the hub.
+//! Finds a model: in a local folder or GGUF file, in the hub's cache, or on the hub.
+
+mod progress;
+mod quant;
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFError, HFRepositorySync, RepoTypeModel};
-use indicatif::{ProgressBar, ProgressStyle};
 
+use self::progress::Progress;
 use super::config::Config;
 use super::folder::{Folder, TOKENIZER, VOCABULARY, WEIGHTS};
 
@@ -30,16 +32,26 @@ pub fn locate(model: &str) -> Result<Folder> {
     if path.is_dir() {
         return Ok(Folder::new(path));
     }
-    ensure!(!path.exists(), "{model} is a file; give the folder that holds {CONFIG} and the weights");
+    if path.exists() {
+        return Folder::of_gguf(path);
+    }
+    let (id, quant) = model.split_once(':').map_or((model, None), |(id, quant)| (id, Some(quant)));
     ensure!(
-        is_hub_id(model),
-        "there is no folder {model}; give a model's folder, or a hub id such as owner/name"
+        is_hub_id(id) && quant.is_none_or(is_name) && !id.ends_with(".gguf"),
+        "there is no folder or file {model}; give a model's folder, a GGUF file, or a hub id such as owner/name or owner/name:Q4_K_M"
     );
 
-    let (owner, name) = hf_hub::split_id(model);
+    let (owner, name) = hf_hub::split_id(id);
     let client =
         HFClient::builder().retry_max_attempts(3).build_sync().context("cannot set up the hub client")?;
     let repository = client.model(owner, name);
+    if let Some(quant) = quant {
+        let folder =
+            HFClient::builder().build()?.cache_dir().join(format!("models--{}", id.replace('/', "--")));
+        let file = quant::cached(&folder, quant)
+            .map_or_else(|| from_hub(model, || quant::download(&repository, quant)), Ok);
+        return Folder::of_gguf(file?);
+    }
     let cached = repository.download_file().filename(CONFIG).local_files_only(true).send();
     if let Some(folder) = cached.ok().map(folder_of).filter(is_complete) {
         if !is_offline() {
@@ -47,11 +59,16 @@ pub fn locate(model: &str) -> Result<Folder> {
         }
         return Ok(folder);
     }
+    from_hub(model, || download(&repository))
+}
+
+/// Runs a download if that is allowed, and says what to do if it fails.
+fn from_hub<T>(model: &str, download: impl FnOnce() -> Result<T>) -> Result<T> {
     ensure!(
         !is_offline(),
         "{model} is not in the hub cache and HF_HUB_OFFLINE is set; unset it to download the model"
     );
-    download(&repository).map_err(|error| match error.downcast_ref() {
+    download().map_err(|error| match error.downcast_ref() {
         Some(HFError::Request { .. }) => anyhow!(
             "cannot reach the hub to download {model} ({}); check the network and HF_ENDPOINT, or give a local folder",
             error.root_cause()
@@ -59,17 +76,18 @@ pub fn locate(model: &str) -> Result<Folder> {
         Some(
             HFError::RepoNotFound { .. } | HFError::EntryNotFound { .. } | HFError::AuthRequired { .. } | HFError::Forbidden { .. },
         ) => anyhow!(
-            "{model} is neither a folder nor a model that the hub gives us; check the name, and set HF_TOKEN if it is gated or private"
+            "{model} is neither a folder nor a model that the hub gives us; check the name, add a quantization such as :Q4_K_M for GGUF, and set HF_TOKEN if it is gated or private"
         ),
         _ => error.context(format!("cannot download {model}")),
     })
 }
 
+fn is_name(part: &str) -> bool {
+    part.starts_with(char::is_alphanumeric)
+        && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
 fn is_hub_id(model: &str) -> bool {
-    let is_name = |part: &str| {
-        part.starts_with(char::is_alphanumeric)
-            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-    };
     model.split('/').count() <= 2 && model.split('/').all(is_name)
 }
 
@@ -152,46 +170,4 @@ fn fetch(repository: &Repository, folder: &Folder, name: &str) -> Result<bool, H
 fn absence_marker(folder: &Folder, name: &str) -> PathBuf {
     let snapshot = folder.path("");
     snapshot.join("../../.no_exist").join(snapshot.file_name().unwrap_or_default()).join(name)
-}
-
-/// A bar on a terminal, and a log line for each tenth of a large file elsewhere.
-struct Progress {
-    name: String,
-    bar: ProgressBar,
-}
-
-impl Progress {
-    const LOGGED_BYTES: u64 = 20 << 20;
-
-    fn new(name: &str) -> Self {
-        let style =
-            ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}");
-        let bar = ProgressBar::no_length().with_style(style.expect("the template is valid"));
-        Self { name: name.to_owned(), bar: bar.with_message(name.to_owned()) }
-    }
-
-    fn reach(&self, bytes: u64) {
-        let total = self.bar.length().unwrap_or(0);
-        if self.bar.is_hidden()
-            && total >= Self::LOGGED_BYTES
-            && bytes * 10 / total > self.bar.position() * 10 / total
-        {
-            tracing::info!("downloading {}: {}% of {} MB", self.name, bytes * 100 / total, total / 1_000_000);
-        }
-        self.bar.set_position(bytes.max(self.bar.position()));
-    }
-}
-
-impl ProgressHandler for Progress {
-    fn on_progress(&self, event: &ProgressEvent) {
-        let ProgressEvent::Download(event) = event else { return };
-        match event {
-            DownloadEvent::Start { total_bytes, .. } => self.bar.set_length(*total_bytes),
-            DownloadEvent::Progress { files } => {
-                files.iter().for_each(|file| self.reach(file.bytes_completed))
-            }
-            DownloadEvent::AggregateProgress { bytes_completed, .. } => self.reach(*bytes_completed),
-            DownloadEvent::Complete => self.bar.finish_and_clear(),
-        }
-    }
 }

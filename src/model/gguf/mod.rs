@@ -1,0 +1,91 @@
+//! A model in GGUF, presented as the files and the tensors of a Hugging Face checkpoint.
+
+mod architecture;
+mod header;
+#[cfg(test)]
+mod tests;
+mod vocabulary;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use candle_core::quantized::GgmlDType;
+use serde_json::json;
+
+use self::architecture::Architecture;
+use self::header::Keys;
+pub use self::header::Tensor;
+use self::vocabulary::Vocabulary;
+
+/// The files that the metadata stands for.
+pub const FILES: [&str; 4] =
+    ["config.json", "tokenizer.json", "tokenizer_config.json", "generation_config.json"];
+
+pub struct Gguf {
+    keys: Keys,
+    pub architecture: &'static Architecture,
+    /// By their names in the file.
+    pub tensors: HashMap<String, Tensor>,
+}
+
+impl Gguf {
+    /// Opens a file, or all the parts of a split one.
+    pub fn open(path: &Path) -> Result<Self> {
+        let read = |path: &Path| {
+            let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+            header::read(&Arc::new(file)).map_err(|error| anyhow!("{} {error:#}", path.display()))
+        };
+        let names = path.file_name().and_then(|name| parts_of(name.to_str()?));
+        let paths = names.map_or(vec![path.to_owned()], |names| {
+            names.iter().map(|name| path.with_file_name(name)).collect()
+        });
+        let (keys, mut tensors) = read(&paths[0])?;
+        for path in &paths[1..] {
+            tensors.extend(read(path)?.1);
+        }
+        Ok(Self { architecture: Architecture::of(&keys)?, keys, tensors: tensors.into_iter().collect() })
+    }
+
+    /// The text of one of the [`FILES`].
+    pub fn file(&self, name: &str) -> Result<Option<String>> {
+        let sampling = |name: &str| self.keys.get(&format!("general.sampling.{name}"));
+        let json = match name {
+            "config.json" => self.config()?,
+            "tokenizer.json" => Vocabulary::new(&self.keys)?.tokenizer()?,
+            "tokenizer_config.json" => Vocabulary::new(&self.keys)?.config(),
+            "generation_config.json" => json!({
+                "eos_token_id": Vocabulary::new(&self.keys)?.eos_ids(),
+                "temperature": sampling("temp"),
+                "top_k": sampling("top_k"),
+                "top_p": sampling("top_p"),
+                "min_p": sampling("min_p"),
+                "repetition_penalty": sampling("penalty_repeat"),
+            }),
+            _ => return Ok(None),
+        };
+        Ok(Some(json.to_string()))
+    }
+
+    /// A short tensor of settings, if there is one.
+    fn vector(&self, name: &str) -> Result<Option<Vec<f32>>> {
+        let Some(tensor) = self.tensors.get(name) else { return Ok(None) };
+        let is_short = matches!(tensor.shape[..], [len] if len <= 1 << 12);
+        ensure!(is_short && tensor.kind == GgmlDType::F32, "tensor {name} is not a short vector in f32");
+        let mut values = vec![0.0; tensor.shape[0]];
+        tensor.file.read_exact_at(bytemuck::cast_slice_mut(&mut values), tensor.bytes.start)?;
+        Ok(Some(values))
+    }
+}
+
+/// The names of all the parts, if this is one such as `model-00001-of-00003.gguf`.
+pub fn parts_of(name: &str) -> Option<Vec<String>> {
+    let (start, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
+    let (stem, own) = start.rsplit_once('-')?;
+    let number = |digits: &str| digits.parse::<u16>().ok().filter(|&number| digits.len() == 5 && number > 0);
+    let parts = 1..=number(own).and(number(count))?;
+    Some(parts.map(|part| format!("{stem}-{part:05}-of-{count}.gguf")).collect())
+}
