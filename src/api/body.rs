@@ -14,7 +14,7 @@ use serde_json::{Map, Value};
 use super::error::{ApiError, Result};
 use super::queue::Ticket;
 use super::service::loaded;
-use super::{RequestLimits, ServiceSlot};
+use super::{RequestLimits, Service, ServiceSlot};
 use crate::json;
 
 const MAX_IGNORED_NAMES: usize = 32;
@@ -71,6 +71,12 @@ impl FromRequest<ServiceSlot> for RawBody {
 }
 
 impl RawBody {
+    /// For a request from inside the process.
+    pub fn local(service: &Service, body: &Value) -> Self {
+        let admission = Arc::new(Admission { arrived: Instant::now(), ticket: service.queue.ticket() });
+        Self { bytes: body.to_string().into_bytes(), request_id: None, admission }
+    }
+
     pub fn parse(self, limits: &RequestLimits) -> Result<Body> {
         let broken = |problem| {
             ApiError::new(StatusCode::BAD_REQUEST, format!("the body is not a JSON object: {problem}"))
@@ -105,6 +111,17 @@ impl Body {
         self.fields.contains_key(name)
     }
 
+    pub fn take(&mut self, name: &str) -> Option<Value> {
+        self.fields.shift_remove(name)
+    }
+
+    /// Adds a field as if the client had sent it, unless the value is null.
+    pub fn set(&mut self, name: &str, value: impl Into<Value>) {
+        self.fields.extend(
+            Some(value.into()).filter(|value| !value.is_null()).map(|value| (name.to_owned(), value)),
+        );
+    }
+
     /// Notes something that was read but has no effect.
     pub fn ignore(&mut self, name: impl Into<String>) {
         self.ignored.push(name.into());
@@ -123,7 +140,7 @@ impl Body {
 }
 
 /// The names for a reply's `x-sconce-ignored` header.
-pub struct Ignored(Vec<String>);
+pub struct Ignored(pub Vec<String>);
 
 impl Ignored {
     pub fn add_to(self, mut response: Response) -> Response {

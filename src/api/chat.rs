@@ -1,26 +1,31 @@
 //! `POST /v1/chat/completions`.
 
 use axum::response::Response;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::body::{Body, RawBody};
 use super::error::{Result, require};
+use super::generation::{Prepared, generate};
 use super::guidance::Readers;
 use super::lower::{Route, lower};
-use super::reply::{Delivery, Dialect, generate};
+use super::reply::{Delivery, Dialect};
 use super::service::{Ready, Service};
 use super::{messages, tools};
 use crate::chat::Split;
 use crate::chat::tools::Piece;
-use crate::engine::{Finish, Output, PromptInput, Request};
+use crate::engine::{Finish, Output, PromptInput};
 use crate::sampling::Scored;
 use crate::text::{Stop, TokenId};
 
-#[derive(Deserialize)]
-struct ChatFields {
+#[derive(Deserialize, JsonSchema)]
+pub struct ChatFields {
+    /// Overrides max_tokens. With neither, a reply may run to the end of the context.
     max_completion_tokens: Option<i64>,
+    /// Reports each token's logprob.
     logprobs: Option<bool>,
+    /// With logprobs, reports this many of the likeliest tokens at each position.
     top_logprobs: Option<i64>,
 }
 
@@ -28,7 +33,7 @@ pub async fn create(ready: Ready, body: RawBody) -> Result<Response> {
     generate(ready, body, prepare).await
 }
 
-fn prepare(service: &Service, body: &mut Body) -> Result<(Request, Delivery, Chat)> {
+pub fn prepare(service: &Service, body: &mut Body) -> Result<Prepared<Chat>> {
     let ChatFields { max_completion_tokens, logprobs, top_logprobs } = body.read()?;
     let alternatives = service.alternatives("top_logprobs", top_logprobs.unwrap_or(0))?;
     require!(logprobs == Some(true) || alternatives == 0, "top_logprobs", "needs `logprobs`");
@@ -48,9 +53,9 @@ fn prepare(service: &Service, body: &mut Body) -> Result<(Request, Delivery, Cha
     Ok((request, delivery, Chat))
 }
 
-struct Chat;
+pub struct Chat;
 
-struct Draft {
+pub struct Draft {
     readers: Readers,
     is_new: bool,
     reasoning: String,

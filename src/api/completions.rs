@@ -1,16 +1,18 @@
 //! `POST /v1/completions`.
 
 use axum::response::Response;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::body::{Body, RawBody};
 use super::embeds;
 use super::error::{ApiError, Result, require};
+use super::generation::{Prepared, generate};
 use super::lower::{Route, lower};
-use super::reply::{Delivery, Dialect, generate};
+use super::reply::{Delivery, Dialect};
 use super::service::{Ready, Service};
-use crate::engine::{Output, PromptInput, Request};
+use crate::engine::{Output, PromptInput};
 use crate::json::OneOrMany;
 use crate::sampling::Scored;
 use crate::text::{TokenId, Utf8Decoder};
@@ -24,13 +26,21 @@ const FILL_MARKERS: [[&str; 3]; 3] = [
     ["<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"],
 ];
 
-#[derive(Deserialize)]
-struct CompletionFields {
+#[derive(Deserialize, JsonSchema)]
+pub struct CompletionFields {
+    /// A text or token ids, or a list of either. Special tokens' spellings work here.
+    #[schemars(with = "Option<Value>", extend("type" = ["string", "array", "null"]))]
     prompt: Option<PromptField>,
+    /// Base64 of a torch.save tensor shaped [tokens, hidden], or a list of them.
+    #[schemars(with = "Option<Vec<String>>", extend("type" = ["array", "string", "null"]))]
     prompt_embeds: Option<OneOrMany<String>>,
+    /// The text after the gap to fill, if the model has fill-in-the-middle tokens.
     suffix: Option<String>,
+    /// Lets the tokenizer add its start token; true by default.
     add_special_tokens: Option<bool>,
+    /// Puts the prompt, and its logprobs, before the output.
     echo: Option<bool>,
+    /// Reports each token's logprob, with this many alternatives.
     logprobs: Option<i64>,
 }
 
@@ -53,11 +63,11 @@ pub async fn create_with_logprobs(ready: Ready, body: RawBody) -> Result<Respons
     generate(ready, body, |service, body| prepare(service, body, Some(0))).await
 }
 
-fn prepare(
+pub fn prepare(
     service: &Service,
     body: &mut Body,
     default_logprobs: Option<i64>,
-) -> Result<(Request, Delivery, Completion)> {
+) -> Result<Prepared<Completion>> {
     let CompletionFields { prompt, prompt_embeds, suffix, add_special_tokens, echo, logprobs } =
         body.read()?;
     let (echo, add_special_tokens) = (echo.unwrap_or(false), add_special_tokens.unwrap_or(true));
@@ -120,14 +130,14 @@ fn fill_markers(service: &Service) -> Result<([&'static str; 3], Vec<TokenId>)> 
         .ok_or_else(|| ApiError::invalid("suffix", "this model has no fill-in-the-middle tokens"))
 }
 
-struct Completion {
+pub struct Completion {
     echo: bool,
     /// The tokens that the tokenizer adds to a text, such as BOS.
     added: Vec<TokenId>,
 }
 
 #[derive(Default)]
-struct Draft {
+pub struct Draft {
     text: String,
     /// `tokens`, `token_logprobs`, `top_logprobs` and `text_offset`.
     columns: [Vec<Value>; 4],

@@ -1,5 +1,6 @@
 //! Structured output, in all its spellings.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -7,30 +8,48 @@ use super::body::Body;
 use super::error::{ApiError, Result, require};
 use crate::grammar::{Constraint, JsonOptions, Whitespace};
 
-#[derive(Deserialize)]
-struct ConstraintFields {
+#[derive(Deserialize, JsonSchema)]
+pub struct ConstraintFields {
+    /// A constraint whose type is text, json_object, json_schema or structural_tag.
     response_format: Option<Map<String, Value>>,
+    /// One constraint on the output, with its options.
     structured_outputs: Option<StructuredOutputs>,
+    /// Another spelling of structured_outputs.json.
     guided_json: Option<Value>,
+    /// Another spelling of structured_outputs.regex.
     guided_regex: Option<String>,
+    /// Another spelling of structured_outputs.choice.
     guided_choice: Option<Vec<String>>,
+    /// Another spelling of structured_outputs.grammar.
     guided_grammar: Option<String>,
+    /// Another spelling of structured_outputs.whitespace_pattern.
     guided_whitespace_pattern: Option<String>,
+    /// Steers a constraint or a tool call to its close within max_tokens.
     finish_in_budget: Option<bool>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(expecting = "an object")]
 struct StructuredOutputs {
+    /// A JSON Schema that the output fits, as itself or in a string.
     json: Option<Value>,
+    /// The output is any JSON object.
     json_object: Option<bool>,
+    /// A regex that the whole output matches, with no look-around or back-references.
     regex: Option<String>,
+    /// The output is one of these.
     choice: Option<Vec<String>>,
+    /// A Lark or GBNF grammar that the output fits.
     grammar: Option<String>,
+    /// Free text, in which tagged spans hold JSON that fits their schemas.
     structural_tag: Option<Value>,
+    /// A regex for the gaps in JSON.
     whitespace_pattern: Option<String>,
+    /// Allows no gaps in JSON.
     disable_any_whitespace: Option<bool>,
+    /// Closes the objects that do not say otherwise.
     disable_additional_properties: Option<bool>,
+    /// The same as the request's own field.
     finish_in_budget: Option<bool>,
     #[serde(flatten)]
     unknown: Map<String, Value>,

@@ -55,6 +55,22 @@ impl ApiError {
         Self { code: Some(code), ..self }
     }
 
+    /// The field at fault, and the message without its name.
+    pub fn parts(&self) -> (Option<&str>, &str) {
+        let problem = self.message.strip_prefix('`').and_then(|rest| Some(rest.split_once("`: ")?.1));
+        (self.param.as_deref(), problem.unwrap_or(&self.message))
+    }
+
+    /// Blames the field `to`, if this blames `from`.
+    pub fn renamed(self, from: &str, to: &str) -> Self {
+        match self.parts() {
+            (Some(param), problem) if param == from => {
+                Self { code: self.code, status: self.status, ..Self::invalid(to, problem) }
+            }
+            _ => self,
+        }
+    }
+
     pub fn body(&self) -> Value {
         let kind = if self.status.is_server_error() { "server_error" } else { "invalid_request_error" };
         json!({"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}})

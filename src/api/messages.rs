@@ -1,5 +1,6 @@
 //! The fields that make a conversation, for chat and for `/tokenize`.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -9,39 +10,55 @@ use super::error::{ApiError, Result, require};
 use crate::chat::{ChatError, Content, Conversation, Ending, Message, PastCall, Role, Thinking};
 use crate::text::TokenId;
 
-#[derive(Deserialize)]
-struct ConversationFields {
+#[derive(Deserialize, JsonSchema)]
+pub struct ConversationFields {
+    /// The conversation so far.
     messages: Option<Vec<WireMessage>>,
+    /// False ends the prompt after the last message, with no new turn.
     add_generation_prompt: Option<bool>,
+    /// The model goes on with the last message, and only the new text is returned.
     continue_final_message: Option<bool>,
+    /// Lets the tokenizer add its start token; false by default in chat.
     add_special_tokens: Option<bool>,
+    /// Further variables for the chat template, such as enable_thinking.
     chat_template_kwargs: Option<Map<String, Value>>,
+    /// Handed to the chat template, for models that read it.
     reasoning_effort: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(expecting = "a message")]
+#[schemars(rename = "Message")]
 struct WireMessage {
+    /// A developer's message is rendered as a system message.
+    #[schemars(with = "String", extend("enum" = ["system", "developer", "user", "assistant", "tool"]))]
     role: Role,
+    /// A text, or a list of text and image_url parts.
+    #[schemars(extend("type" = ["string", "array", "null"]))]
     content: Option<Value>,
     name: Option<String>,
     reasoning: Option<String>,
     reasoning_content: Option<String>,
     tool_calls: Option<Vec<WireCall>>,
+    /// The call that a tool message answers.
     tool_call_id: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(expecting = "a tool call")]
+#[schemars(rename = "PastCall")]
 struct WireCall {
+    /// As the reply gave it.
     id: Option<String>,
     function: WireFunction,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(expecting = "a function's name and arguments")]
+#[schemars(rename = "PastFunction")]
 struct WireFunction {
     name: String,
+    /// A JSON object, as itself or in a string.
     arguments: Option<Value>,
 }
 

@@ -7,16 +7,21 @@ mod constraints;
 mod embeds;
 mod error;
 mod fields;
+mod generation;
 mod guidance;
 mod job;
 mod labels;
 mod limits;
+mod local;
 mod lower;
 mod messages;
 mod metrics;
+mod openapi;
+mod playground;
 mod prompts;
 mod queue;
 mod reply;
+mod responses;
 mod sampling;
 mod server;
 mod service;
@@ -30,9 +35,12 @@ use axum::routing::{get, post};
 use tokio::sync::SetOnce;
 
 pub use self::body::field_names;
+pub use self::error::ApiError;
 pub use self::fields::{GenerationFields, SamplingDefaults, SamplingFields};
 pub use self::limits::RequestLimits;
+pub use self::local::ask;
 pub use self::metrics::Metrics;
+pub use self::openapi::controls;
 pub use self::queue::Queue;
 pub use self::server::{Access, ApiKey, ServerOptions, serve};
 pub use self::service::Service;
@@ -46,6 +54,7 @@ fn keyed_routes() -> Router<ServiceSlot> {
         .route("/v1/completions", post(completions::create))
         .route("/completions", post(completions::create_with_logprobs))
         .route("/v1/chat/completions", post(chat::create))
+        .route("/v1/responses", post(responses::create))
         .route("/v1/models", get(utility::models))
         .route("/v1/models/{*model}", get(utility::model))
         .route("/tokenize", post(utility::tokenize))
@@ -54,7 +63,8 @@ fn keyed_routes() -> Router<ServiceSlot> {
 
 /// The routes that need no key.
 fn open_routes() -> Router<ServiceSlot> {
-    Router::new()
+    playground::routes()
+        .route("/openapi.json", get(openapi::document))
         .route("/health", get(utility::health))
         .route("/version", get(utility::version))
         .route("/metrics", get(metrics::report))

@@ -4,23 +4,13 @@
 //! event, and an unstreamed reply takes it once at the end, so the two cannot differ.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
-use std::sync::Arc;
-use std::time::Duration;
 
-use axum::Json;
-use axum::response::sse::{self, KeepAlive, Sse};
-use axum::response::{IntoResponse, Response};
-use futures_util::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::body::{Body, RawBody};
 use super::error::Result;
 use super::guidance::Readers;
-use super::job::Job;
 use super::labels::Labels;
-use super::service::{Ready, Service, blocking};
-use crate::engine::{Event, Finish, Output, PromptInput, Request};
+use crate::engine::{Event, Finish, Output, PromptInput};
 use crate::sampling::Scored;
 use crate::text::{Stop, TokenId};
 
@@ -65,37 +55,12 @@ pub trait Dialect: Send + 'static {
     }
 }
 
-/// Answers a generating request, which `prepare` checks in full before any of the reply is sent.
-pub async fn generate<D: Dialect>(
-    ready: Ready,
-    body: RawBody,
-    prepare: impl FnOnce(&Service, &mut Body) -> Result<(Request, Delivery, D)> + Send + 'static,
-) -> Result<Response> {
-    let admission = Arc::clone(&body.admission);
-    let ((request, delivery, dialect), ignored) = ready.prepare(body, prepare).await?;
-    let events =
-        Job::start(&ready.0, request, admission, &format!("{}{}", D::ID_PREFIX, delivery.id)).await?;
-    let reply = Reply {
-        model: ready.0.names[0].clone(),
-        created: chrono::Utc::now().timestamp(),
-        prompts: BTreeMap::new(),
-        choices: BTreeMap::new(),
-        delivery,
-        dialect,
-    };
-    let response = if reply.delivery.streaming.is_some() {
-        reply.stream(events, ready.0.keep_alive)
-    } else {
-        reply.collect(events).await?
-    };
-    Ok(ignored.add_to(response))
-}
-
-struct Reply<D: Dialect> {
+pub struct Reply<D: Dialect> {
+    pub id: String,
+    pub created: i64,
     delivery: Delivery,
     dialect: D,
     model: String,
-    created: i64,
     /// For each prompt that has been read, its cached tokens and its scores.
     prompts: BTreeMap<usize, (usize, Vec<Scored>)>,
     choices: BTreeMap<usize, Choice<D::Draft>>,
@@ -110,42 +75,24 @@ struct Choice<Draft> {
 }
 
 impl<D: Dialect> Reply<D> {
-    async fn collect(mut self, mut events: Job) -> Result<Response> {
-        while let Some(event) = events.next().await {
-            self.absorb(event)?;
-        }
-        // A large reply takes too long to write for a thread that serves other connections.
-        blocking(move || {
-            let indices: Vec<_> = self.choices.keys().copied().collect();
-            let mut body = self.take(&indices);
-            body["usage"] = self.total_usage();
-            Ok(Json(body).into_response())
-        })
-        .await
+    pub fn new(id_prefix: &str, model: String, delivery: Delivery, dialect: D) -> Self {
+        let (id, created) = (format!("{id_prefix}{}", delivery.id), chrono::Utc::now().timestamp());
+        Self { id, created, delivery, dialect, model, prompts: BTreeMap::new(), choices: BTreeMap::new() }
     }
 
-    /// An error is the last item.
-    fn chunks(self, events: Job) -> impl Stream<Item = Result<Value>> {
-        let batches = stream::unfold(Some((self, events)), async |state| {
-            let (mut reply, mut events) = state?;
-            Some(match events.next().await.map(|event| reply.absorb(event)) {
-                Some(Ok(chunks)) => (chunks.into_iter().map(Ok).collect(), Some((reply, events))),
-                Some(Err(error)) => (vec![Err(error)], None),
-                None => (Vec::from_iter(reply.usage_chunk().map(Ok)), None),
-            })
-        });
-        batches.flat_map(stream::iter)
+    pub fn is_streamed(&self) -> bool {
+        self.delivery.streaming.is_some()
     }
 
-    fn stream(self, events: Job, keep_alive: Duration) -> Response {
-        let data = self.chunks(events).map(|chunk| chunk.unwrap_or_else(|error| error.body()).to_string());
-        let data = data.chain(stream::iter(["[DONE]".to_owned()]));
-        let events = data.map(|data| Ok::<_, Infallible>(sse::Event::default().data(data)));
-        Sse::new(events).keep_alive(KeepAlive::new().interval(keep_alive)).into_response()
+    pub fn whole(mut self) -> Value {
+        let indices: Vec<_> = self.choices.keys().copied().collect();
+        let mut body = self.take(&indices);
+        body["usage"] = self.total_usage();
+        body
     }
 
     /// Returns the chunks that the event gives rise to, in a stream.
-    fn absorb(&mut self, event: Event) -> Result<Vec<Value>> {
+    pub fn absorb(&mut self, event: Event) -> Result<Vec<Value>> {
         let (index, output) = match event {
             Event::Output { choice, output } => (choice, output),
             Event::Failed(failure) => return Err(failure.into()),
@@ -191,7 +138,7 @@ impl<D: Dialect> Reply<D> {
         Some(chunk)
     }
 
-    fn usage_chunk(&mut self) -> Option<Value> {
+    pub fn usage_chunk(&mut self) -> Option<Value> {
         self.delivery.streaming.filter(|streaming| streaming.total_usage)?;
         let mut chunk = self.take(&[]);
         chunk["usage"] = self.total_usage();
@@ -201,7 +148,7 @@ impl<D: Dialect> Reply<D> {
     /// The envelope, around what is new in these choices.
     fn take(&mut self, indices: &[usize]) -> Value {
         let mut envelope = json!({
-            "id": format!("{}{}", D::ID_PREFIX, self.delivery.id),
+            "id": self.id,
             "object": if self.delivery.streaming.is_some() { D::CHUNK_OBJECT } else { D::OBJECT },
             "created": self.created, "model": self.model, "choices": [], "usage": null,
             "service_tier": null, "system_fingerprint": null, "kv_transfer_params": null,
@@ -258,7 +205,7 @@ fn usage(prompt: usize, cached: usize, completion: usize) -> Value {
     })
 }
 
-fn merge(object: &mut Value, fields: Value) {
+pub fn merge(object: &mut Value, fields: Value) {
     if let (Value::Object(object), Value::Object(fields)) = (object, fields) {
         object.extend(fields);
     }

@@ -6,11 +6,10 @@ use std::time::Duration;
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use serde::Deserialize;
 
 use super::body::{Body, Ignored, RawBody};
 use super::error::{ApiError, Result, require};
-use super::fields::SamplingDefaults;
+use super::fields::{ModelField, SamplingDefaults};
 use super::{Metrics, Queue, RequestLimits, ServiceSlot};
 use crate::chat::ChatFormat;
 use crate::chat::tools::ToolFormat;
@@ -102,10 +101,6 @@ impl Ready {
         body: RawBody,
         prepare: impl FnOnce(&Service, &mut Body) -> Result<T> + Send + 'static,
     ) -> Result<(T, Ignored)> {
-        #[derive(Deserialize)]
-        struct ModelField {
-            model: Option<String>,
-        }
         let (service, admission) = (Arc::clone(&self.0), Arc::clone(&body.admission));
         admission.ticket.enter(1)?;
         let turn = admission.ticket.turn().await;

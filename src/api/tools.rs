@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -10,10 +11,13 @@ use super::body::Body;
 use super::error::{ApiError, Result, require};
 use crate::chat::tools::{Tool, ToolChoice, ToolFormat};
 
-#[derive(Deserialize)]
-struct ToolFields {
+#[derive(Deserialize, JsonSchema)]
+pub struct ToolFields {
+    /// Functions that the model may call: {"type": "function", "function": {"name", "description", "parameters"}}.
     tools: Option<Vec<Value>>,
+    /// One of none, auto and required, or the function to call: {"type": "function", "function": {"name"}}.
     tool_choice: Option<Value>,
+    /// Whether a reply may hold several calls; true by default.
     parallel_tool_calls: Option<bool>,
 }
 

@@ -4,6 +4,7 @@ use axum::Json;
 use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
 use axum::response::{IntoResponse, Response};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -37,19 +38,23 @@ fn card(service: &Service, name: &str) -> Value {
     })
 }
 
+#[derive(Deserialize, JsonSchema)]
+pub struct TokenizeFields {
+    /// A text to tokenize, in place of messages.
+    prompt: Option<String>,
+    /// Adds each token's entry in the vocabulary.
+    return_token_strs: Option<bool>,
+    /// For the chat template, as in a chat.
+    tools: Option<Vec<Value>>,
+}
+
 pub async fn tokenize(ready: Ready, body: RawBody) -> Result<Response> {
-    #[derive(Deserialize)]
-    struct Fields {
-        prompt: Option<String>,
-        return_token_strs: Option<bool>,
-        tools: Option<Vec<Value>>,
-    }
     #[derive(Deserialize)]
     struct PromptFields {
         add_special_tokens: Option<bool>,
     }
     let prepared = ready.prepare(body, |service, body| {
-        let Fields { prompt, return_token_strs, tools } = body.read()?;
+        let TokenizeFields { prompt, return_token_strs, tools } = body.read()?;
         require!(prompt.is_some() != body.has("messages"), "prompt", "give either `prompt` or `messages`");
         require!(!body.has("chat_template"), "chat_template", "clients may not send templates");
         let tokens = match prompt {
@@ -69,14 +74,18 @@ pub async fn tokenize(ready: Ready, body: RawBody) -> Result<Response> {
     prepared.await.map(|(reply, ignored)| ignored.add_to(reply.into_response()))
 }
 
+#[derive(Deserialize, JsonSchema)]
+pub struct DetokenizeFields {
+    /// The ids to turn into text.
+    tokens: Option<Vec<i64>>,
+}
+
 pub async fn detokenize(ready: Ready, body: RawBody) -> Result<Response> {
-    #[derive(Deserialize)]
-    struct Fields {
-        tokens: Option<Vec<i64>>,
-    }
     let prepared = ready.prepare(body, |service, body| {
-        let tokens =
-            body.read::<Fields>()?.tokens.ok_or_else(|| ApiError::invalid("tokens", "is required"))?;
+        let tokens = body
+            .read::<DetokenizeFields>()?
+            .tokens
+            .ok_or_else(|| ApiError::invalid("tokens", "is required"))?;
         let text = service.tokenizer.decode(&service.token_ids("tokens", tokens)?);
         Ok(Json(json!({"prompt": text.map_err(|error| ApiError::invalid("tokens", error))?})))
     });

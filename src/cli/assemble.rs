@@ -15,6 +15,13 @@ use crate::model::{self, Folder, LoadOptions, Model, Workers};
 use crate::sampling::Registry;
 use crate::text::Tokenizer;
 
+pub fn load(flags: &ServeFlags, registry: Registry) -> Result<Service> {
+    let folder = model::locate(&flags.model)?;
+    assemble(flags, &folder, registry, |workers| {
+        model::load(&folder, &flags.load.load_options(&folder)?, workers)
+    })
+}
+
 /// The service for the text files of `folder` and the model that `load` gives.
 pub fn assemble(
     flags: &ServeFlags,

@@ -12,8 +12,9 @@ pub enum LogFormat {
 }
 
 /// Does nothing, and returns false, in a program that has its own subscriber.
-pub fn start(format: LogFormat) -> bool {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("sconce=info"));
+pub fn start(format: LogFormat, is_quiet: bool) -> bool {
+    let level = if is_quiet { "sconce=warn" } else { "sconce=info" };
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
     // Reporting a closed standard error on standard error would panic.
     let logs = logs.with_writer(std::io::stderr).log_internal_errors(false);

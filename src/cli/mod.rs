@@ -7,12 +7,14 @@ mod logging;
 mod metadata;
 mod operation;
 mod perplexity;
+mod run;
 mod serve;
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 pub use self::assemble::assemble;
 pub use self::flags::ServeFlags;
@@ -59,15 +61,18 @@ impl Sconce {
         };
         let server_logs =
             if let Command::Serve(flags) = &cli.command { Some(flags.life.log_format) } else { None };
-        if logging::start(server_logs.unwrap_or(LogFormat::Text)) && server_logs.is_some() {
+        let is_quiet = matches!(cli.command, Command::Run(_));
+        if logging::start(server_logs.unwrap_or(LogFormat::Text), is_quiet) && server_logs.is_some() {
             logging::log_panics();
         }
         let outcome = match cli.command {
             Command::Serve(flags) => serve::serve(*flags, self.registry),
+            Command::Run(flags) => run::run(*flags, self.registry),
+            Command::Completions { shell } => print_completions(shell),
             Command::Bench(flags) => bench::run(&flags),
             Command::Perplexity(flags) => perplexity::run(&flags),
         };
-        outcome.map_or_else(
+        outcome.or_else(unless_reader_left).map_or_else(
             |error| {
                 match server_logs {
                     Some(LogFormat::Json) => tracing::error!("{error:#}"),
@@ -77,5 +82,20 @@ impl Sconce {
             },
             |()| ExitCode::SUCCESS,
         )
+    }
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // The generator would panic on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "sconce", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
+}
+
+/// A reader such as `head` may leave once it has enough.
+fn unless_reader_left(error: anyhow::Error) -> anyhow::Result<()> {
+    match error.downcast_ref::<std::io::Error>() {
+        Some(cause) if cause.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        _ => Err(error),
     }
 }

@@ -7,10 +7,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::assemble::assemble;
+use super::assemble::load;
 use super::flags::ServeFlags;
 use crate::api::{self, Service, ServiceSlot};
-use crate::model;
 use crate::sampling::Registry;
 
 /// They only move bytes, and compete with the model's threads for cores.
@@ -61,13 +60,6 @@ async fn run(flags: ServeFlags, registry: Registry) -> Result<()> {
     }
 }
 
-fn load(flags: &ServeFlags, registry: Registry) -> Result<Service> {
-    let folder = model::locate(&flags.model)?;
-    assemble(flags, &folder, registry, |workers| {
-        model::load(&folder, &flags.load.load_options(&folder)?, workers)
-    })
-}
-
 fn bind(host: &str, port: u16) -> Result<TcpListener> {
     let listener = TcpListener::bind((host, port)).map_err(|error| match error.kind() {
         ErrorKind::AddrInUse => {
@@ -100,5 +92,6 @@ fn announce(service: &Service, threads: usize, mut address: SocketAddr, has_key:
         false => ("completions", r#"{"prompt": "Once upon a time"}"#),
     };
     let key = if has_key { r#" -H "Authorization: Bearer $SCONCE_API_KEY""# } else { "" };
+    tracing::info!("playground: http://{address}/");
     tracing::info!("try it: curl http://{address}/v1/{route}{key} -d '{body}'");
 }

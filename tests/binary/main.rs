@@ -5,6 +5,7 @@ mod hub;
 mod process;
 mod reference;
 mod repeatability;
+mod run;
 mod start_up;
 #[path = "../support/mod.rs"]
 mod support;

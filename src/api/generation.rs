@@ -1,0 +1,95 @@
+//! A request on its way through the engine, read whole or chunk by chunk.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::response::sse::{self, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt, stream};
+use serde_json::Value;
+
+use super::body::{Admission, Body, Ignored, RawBody};
+use super::error::Result;
+use super::job::Job;
+use super::reply::{Delivery, Dialect, Reply};
+use super::service::{Ready, Service, blocking};
+use crate::engine::Request;
+
+pub type Prepared<D> = (Request, Delivery, D);
+
+/// Answers a generating request, which `prepare` checks in full before any of the reply is sent.
+pub async fn generate<D: Dialect>(
+    ready: Ready,
+    body: RawBody,
+    prepare: impl FnOnce(&Service, &mut Body) -> Result<Prepared<D>> + Send + 'static,
+) -> Result<Response> {
+    let (generation, ignored) = Generation::of(&ready, body, prepare).await?;
+    if !generation.reply.is_streamed() {
+        return Ok(ignored.add_to(generation.whole(|reply| Json(reply).into_response()).await?));
+    }
+    let data = generation.chunks().map(|chunk| chunk.unwrap_or_else(|error| error.body()).to_string());
+    let events = data.chain(stream::iter(["[DONE]".to_owned()])).map(|data| sse::Event::default().data(data));
+    Ok(ignored.add_to(event_stream(&ready.0, events)))
+}
+
+pub fn event_stream(service: &Service, events: impl Stream<Item = sse::Event> + Send + 'static) -> Response {
+    let keep_alive = KeepAlive::new().interval(service.keep_alive);
+    Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(keep_alive).into_response()
+}
+
+/// Dropping it cancels the request.
+pub struct Generation<D: Dialect> {
+    pub reply: Reply<D>,
+    job: Job,
+}
+
+impl<D: Dialect> Generation<D> {
+    pub async fn of(
+        ready: &Ready,
+        body: RawBody,
+        prepare: impl FnOnce(&Service, &mut Body) -> Result<Prepared<D>> + Send + 'static,
+    ) -> Result<(Self, Ignored)> {
+        let admission = Arc::clone(&body.admission);
+        let (prepared, ignored) = ready.prepare(body, prepare).await?;
+        Ok((Self::start(&ready.0, admission, prepared, D::ID_PREFIX).await?, ignored))
+    }
+
+    pub async fn start(
+        service: &Arc<Service>,
+        admission: Arc<Admission>,
+        (request, delivery, dialect): Prepared<D>,
+        id_prefix: &str,
+    ) -> Result<Self> {
+        let reply = Reply::new(id_prefix, service.names[0].clone(), delivery, dialect);
+        Ok(Self { job: Job::start(service, request, admission, &reply.id).await?, reply })
+    }
+
+    /// Runs `write` on the whole reply, off the threads that serve connections, since it may be large.
+    async fn whole<T: Send + 'static>(self, write: fn(Value) -> T) -> Result<T> {
+        let Self { mut reply, mut job } = self;
+        while let Some(event) = job.next().await {
+            reply.absorb(event)?;
+        }
+        blocking(move || Ok(write(reply.whole()))).await
+    }
+
+    /// An error is the last item.
+    pub fn chunks(self) -> BoxStream<'static, Result<Value>> {
+        let batches = stream::unfold(Some(self), |state| async {
+            let mut generation = state?;
+            Some(match generation.job.next().await.map(|event| generation.reply.absorb(event)) {
+                Some(Ok(chunks)) => (chunks.into_iter().map(Ok).collect(), Some(generation)),
+                Some(Err(error)) => (vec![Err(error)], None),
+                None => (Vec::from_iter(generation.reply.usage_chunk().map(Ok)), None),
+            })
+        });
+        batches.flat_map(stream::iter).boxed()
+    }
+
+    /// The chunks of a stream, or else the whole reply as the only one.
+    pub fn parts(self) -> BoxStream<'static, Result<Value>> {
+        if self.reply.is_streamed() { self.chunks() } else { stream::once(self.whole(|reply| reply)).boxed() }
+    }
+}

@@ -1,0 +1,200 @@
+// The controls that the settings panel shows, and how their text becomes a request's values.
+
+/**
+ * @typedef {object} Control
+ * @property {string} field Its name in a request. A dot leads into an object.
+ * @property {string} label
+ * @property {"number" | "flag" | "select" | "text" | "secret" | "ids" | "prose" | "code" | "lines" | "json"} kind
+ * @property {string} [hint] The placeholder.
+ * @property {string | boolean} [initial] For a flag, this is also the server's default.
+ * @property {[least: number, most: number, rest: number]} [slider]
+ * @property {Record<string, string>} [options] Each value with its label.
+ * @property {import("./server.js").Mode} [mode] The only mode that it applies to.
+ * @property {string[]} [constraints] The only kinds of constraint that it applies to.
+ */
+/** @typedef {{title?: string, isOpen?: boolean, controls: Control[]}} Group */
+
+/** @type {(field: string, label: string, hint: string, slider?: Control["slider"]) => Control} */
+const number = (field, label, hint, slider) => ({ field, label, kind: "number", hint, slider });
+
+/** @type {(field: string, label: string, more?: Partial<Control>) => Control} */
+const flag = (field, label, more) => ({ field, label, kind: "flag", initial: false, ...more });
+
+/** @type {(key: string, label: string, kind: Control["kind"], hint: string) => Control} */
+const constraint = (key, label, kind, hint) => {
+  return { field: `structured_outputs.${key}`, label, kind, hint, constraints: [key] };
+};
+
+const JSON_ONLY = { constraints: ["json", "json_object"] };
+
+/** What both sides of a comparison have in common. @type {Group[]} */
+export const SHARED = [
+  {
+    controls: [
+      { field: "system", label: "System message", kind: "prose", hint: "The model's own", mode: "chat" },
+      number("seed", "Seed", "random"),
+    ],
+  },
+];
+
+/** @type {Group[]} */
+export const ACCESS = [
+  { title: "Access", controls: [{ field: "api_key", label: "API key", kind: "secret" }] },
+];
+
+/** @type {Group[]} */
+export const DECODING = [
+  {
+    title: "Sampling",
+    isOpen: true,
+    controls: [
+      number("temperature", "Temperature", "auto", [0, 2, 1]),
+      number("top_p", "Top p", "auto", [0, 1, 1]),
+      number("min_p", "Min p", "auto", [0, 1, 0]),
+      number("top_k", "Top k", "auto"),
+      { ...number("max_tokens", "Max tokens", "auto"), initial: "256" },
+      number("min_tokens", "Min tokens", "0"),
+    ],
+  },
+  {
+    title: "Structured output",
+    isOpen: true,
+    controls: [
+      {
+        field: "constraint",
+        label: "Constraint",
+        kind: "select",
+        options: {
+          "": "None",
+          regex: "Regex",
+          json: "JSON Schema",
+          json_object: "Any JSON object",
+          choice: "One of a list",
+          grammar: "Grammar",
+          structural_tag: "Tagged spans",
+        },
+      },
+      constraint("regex", "Regex", "code", "\\d{4}-\\d{2}-\\d{2}"),
+      constraint("json", "JSON Schema", "json", '{"type": "object", "properties": {…}}'),
+      constraint("choice", "Choices", "lines", "One on each line"),
+      constraint("grammar", "Lark or GBNF grammar", "code", 'start: "yes" | "no"'),
+      constraint("structural_tag", "Structural tag", "json", '{"structures": […], "triggers": […]}'),
+      flag("structured_outputs.disable_any_whitespace", "No whitespace", JSON_ONLY),
+      flag("structured_outputs.disable_additional_properties", "No other properties", JSON_ONLY),
+      { field: "structured_outputs.whitespace_pattern", label: "Whitespace", kind: "text", ...JSON_ONLY },
+      flag("finish_in_budget", "Finish within max tokens"),
+    ],
+  },
+  {
+    title: "Tools",
+    controls: [
+      { field: "tools", label: "Tools", kind: "json", hint: '[{"type": "function", …}]', mode: "chat" },
+      { field: "tool_choice", label: "Tool choice", kind: "text", hint: "auto", mode: "chat" },
+      flag("parallel_tool_calls", "Several calls at once", { initial: true, mode: "chat" }),
+    ],
+  },
+  {
+    title: "Penalties",
+    controls: [
+      number("repetition_penalty", "Repetition", "auto", [1, 2, 1]),
+      number("frequency_penalty", "Frequency", "0", [-2, 2, 0]),
+      number("presence_penalty", "Presence", "0", [-2, 2, 0]),
+      number("alpha_frequency", "Alpha frequency", "0"),
+      number("alpha_presence", "Alpha presence", "0"),
+      number("alpha_frequency_src", "Alpha frequency, prompt", "0"),
+      number("alpha_presence_src", "Alpha presence, prompt", "0"),
+      number("alpha_src_penalty_end_idx", "Prompt tokens counted", "all"),
+    ],
+  },
+  {
+    title: "Factual nucleus",
+    controls: [
+      number("lambda_decay", "Decay", "off", [0, 1, 1]),
+      number("omega_bound", "Floor", "0.3", [0, 1, 0.3]),
+    ],
+  },
+  {
+    title: "Stops",
+    controls: [
+      { field: "stop", label: "Stop strings", kind: "lines", hint: "One on each line; \\n is a newline" },
+      { field: "stop_token_ids", label: "Stop token ids", kind: "ids", hint: "13, 198" },
+      flag("include_stop_str_in_output", "Keep the stop in the text"),
+      flag("ignore_eos", "Ignore the end token"),
+      flag("skip_special_tokens", "Skip special tokens", { initial: true }),
+    ],
+  },
+  {
+    title: "Bans and biases",
+    controls: [
+      { field: "bad_words", label: "Bad words", kind: "lines", hint: "One on each line" },
+      { field: "allowed_token_ids", label: "Allowed token ids", kind: "ids", hint: "all" },
+      { field: "logit_bias", label: "Logit bias", kind: "json", hint: '{"13": -5}' },
+      { field: "logits_processors", label: "Processors", kind: "json", hint: '["dry"]' },
+      { field: "vllm_xargs", label: "Their arguments", kind: "json", hint: '{"multiplier": 1.5}' },
+    ],
+  },
+  {
+    title: "Choices and beams",
+    controls: [
+      number("n", "Choices", "1"),
+      flag("use_beam_search", "Beam search"),
+      number("length_penalty", "Length penalty", "1"),
+      { ...number("top_logprobs", "Alternatives shown", "0"), initial: "5" },
+    ],
+  },
+  {
+    title: "Prompt",
+    controls: [
+      {
+        field: "suffix",
+        label: "Suffix",
+        kind: "code",
+        hint: "Text after the gap to fill",
+        mode: "completion",
+      },
+      flag("echo", "Score the prompt too", { mode: "completion" }),
+      flag("add_special_tokens", "Add the start token", { initial: true, mode: "completion" }),
+      { field: "reasoning_effort", label: "Reasoning effort", kind: "text", mode: "chat" },
+      {
+        field: "chat_template_kwargs",
+        label: "Template variables",
+        kind: "json",
+        hint: '{"enable_thinking": false}',
+        mode: "chat",
+      },
+      number("truncate_prompt_tokens", "Keep the last tokens", "all"),
+    ],
+  },
+];
+
+/**
+ * The value that a control's text stands for. Throws if it stands for none.
+ * @param {Control} control
+ * @param {string} text
+ * @returns {unknown}
+ */
+export function parse({ kind, field }, text) {
+  if (kind === "json") return JSON.parse(text);
+  if (kind === "number") return parseNumber(text);
+  if (kind === "ids")
+    return text
+      .split(/[\s,]+/)
+      .filter(Boolean)
+      .map(parseNumber);
+  if (kind === "lines")
+    return text
+      .split("\n")
+      .filter(Boolean)
+      .map((line) => line.replaceAll("\\n", "\n"));
+  const namesTool = field === "tool_choice" && !["auto", "none", "required"].includes(text);
+  return namesTool ? { type: "function", function: { name: text } } : text;
+}
+
+/** @param {string} text */
+function parseNumber(text) {
+  const value = Number(text);
+  if (text.trim() === "" || !Number.isFinite(value)) throw new Error(`"${text}" is not a number`);
+  if (Math.abs(value) > Number.MAX_SAFE_INTEGER)
+    throw new Error(`${text} is too large for a browser to send`);
+  return value;
+}

@@ -1,0 +1,186 @@
+//! `/v1/responses`.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::model::{letters, says, spoken};
+use crate::server::{Server, Setup};
+use crate::support::{CHAT, items, with};
+
+const RESPONSES: &str = "/v1/responses";
+const CALL: &str = "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"a\": 1}}\n</tool_call>";
+
+fn events(server: &Server, body: &Value) -> Vec<Value> {
+    let response = server.post(RESPONSES, &with(body, json!({"stream": true})));
+    assert_eq!(response.header("content-type"), Some("text/event-stream"), "{}", response.text);
+    let events = response.text.split_terminator("\n\n").zip(0..).map(|(event, number)| {
+        let (name, data) = event.strip_prefix("event: ").unwrap().split_once("\ndata: ").unwrap();
+        let event: Value = serde_json::from_str(data).unwrap();
+        assert_eq!((&event["type"], &event["sequence_number"]), (&json!(name), &json!(number)));
+        event
+    });
+    events.collect()
+}
+
+/// Their names, with each run of deltas as one.
+fn names(events: &[Value]) -> String {
+    let mut names: Vec<_> =
+        events.iter().map(|event| &event["type"].as_str().unwrap()["response.".len()..]).collect();
+    names.dedup();
+    names.join(" ")
+}
+
+fn without_ids(output: &Value) -> Value {
+    let bare = |item: &Value| {
+        let fields = item.as_object().unwrap().clone().into_iter();
+        fields.filter(|(key, _)| !key.ends_with("id")).collect::<Value>()
+    };
+    items(output).map(bare).collect()
+}
+
+#[test]
+fn reasoning_text_and_calls_become_items_streamed_or_not() {
+    let script = says(&["<think>", "hm", "</think>", "ok", CALL, &CALL.replace('1', "2")]);
+    let server = Setup::new(script).flags(&["--tool-call-parser", "hermes"]).start();
+    let tools = json!([{"type": "function", "name": "f", "parameters": {"type": "object"}, "strict": null}]);
+    let body = json!({"input": "hi", "tools": tools, "temperature": 0, "metadata": {"k": "v"}});
+    let whole = server.post(RESPONSES, &body).json();
+    let call = |arguments| json!({"type": "function_call", "arguments": arguments, "name": "f", "status": "completed"});
+    let expected = json!([
+        {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": "hm"}], "status": "completed"},
+        {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "ok", "annotations": []}], "status": "completed"},
+        call("{\"a\": 1}"), call("{\"a\": 2}"),
+    ]);
+    assert_eq!(without_ids(&whole["output"]), expected);
+    assert_eq!(
+        [&whole["status"], &whole["tools"], &whole["metadata"]["k"]],
+        [&json!("completed"), &tools, &json!("v")]
+    );
+    assert_eq!(whole["usage"]["output_tokens_details"]["reasoning_tokens"], 3);
+    assert_ne!(whole["output"][2]["call_id"], whole["output"][3]["call_id"]);
+
+    let events = events(&server, &body);
+    let text = |kind| {
+        format!(
+            "output_item.added content_part.added {kind}.delta {kind}.done content_part.done output_item.done"
+        )
+    };
+    let call =
+        "output_item.added function_call_arguments.delta function_call_arguments.done output_item.done";
+    let (reasoning, message) = (text("reasoning_text"), text("output_text"));
+    assert_eq!(names(&events), format!("created in_progress {reasoning} {message} {call} {call} completed"));
+    let output = &events.last().unwrap()["response"]["output"];
+    assert_eq!(without_ids(output), expected);
+    for ((index, item), text) in items(output).enumerate().zip(["hm", "ok", "{\"a\": 1}", "{\"a\": 2}"]) {
+        let own =
+            events.iter().filter(|event| event["item_id"] == item["id"] && event["output_index"] == index);
+        assert_eq!(own.filter_map(|event| event["delta"].as_str()).collect::<String>(), text);
+    }
+}
+
+#[test]
+fn input_items_give_the_prompt_of_the_same_chat() {
+    let template = "{{ messages | tojson }}{{ reasoning_effort }}<|bot|>";
+    let server = Setup::new(letters()).template(template).start();
+    let input = json!([
+        {"role": "user", "content": [{"type": "input_text", "text": "a"}]},
+        {"type": "reasoning", "id": "rs_1", "summary": [], "content": [{"type": "reasoning_text", "text": "b"}]},
+        {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "c", "annotations": []}]},
+        {"type": "function_call", "call_id": "1", "name": "f", "arguments": "{\"x\": 1}"},
+        {"type": "function_call", "call_id": "2", "name": "g", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "1", "output": "d"},
+        {"role": "assistant", "content": "e"},
+        {"role": "assistant", "content": "f"},
+    ]);
+    let call = |id, name, arguments| json!({"id": id, "function": {"name": name, "arguments": arguments}});
+    let messages = json!([
+        {"role": "system", "content": "s"},
+        {"role": "user", "content": "a"},
+        {"role": "assistant", "reasoning": "b", "content": "c", "tool_calls": [call("1", "f", "{\"x\": 1}"), call("2", "g", "{}")]},
+        {"role": "tool", "tool_call_id": "1", "content": "d"},
+        {"role": "assistant", "content": "e"},
+        {"role": "assistant", "content": "f"},
+    ]);
+    let body =
+        json!({"instructions": "s", "input": input, "reasoning": {"effort": "low"}, "max_output_tokens": 1});
+    let usage = server.post(RESPONSES, &body).json()["usage"].take();
+    let chat =
+        server.post(CHAT, &json!({"messages": messages, "reasoning_effort": "low", "max_tokens": 1})).json();
+
+    // The chat finds all but its last block in the cache only if the tokens are the same.
+    let tokens = usage["input_tokens"].as_u64().unwrap();
+    assert_eq!(chat["usage"]["prompt_tokens"], tokens);
+    assert_eq!(chat["usage"]["prompt_tokens_details"]["cached_tokens"], (tokens - 1) / 4 * 4);
+    assert_eq!(
+        usage["input_tokens_details"],
+        json!({"cached_tokens": 0, "cache_write_tokens": tokens / 4 * 4})
+    );
+}
+
+#[test]
+fn controls_and_formats_take_effect_and_a_cut_reply_is_incomplete() {
+    let server = Server::start(letters());
+    let respond = |fields| server.post(RESPONSES, &with(&json!({"input": "hi", "temperature": 0}), fields));
+    let text = |response: &Value| response["output"][0]["content"][0]["text"].clone();
+    let cut = respond(json!({"max_output_tokens": 3, "presence_penalty": 2})).json();
+    assert_eq!(
+        [text(&cut), cut["status"].clone(), cut["output"][0]["status"].clone()],
+        ["aba", "incomplete", "incomplete"]
+    );
+    assert_eq!(cut["incomplete_details"], json!({"reason": "max_output_tokens"}));
+    assert!(
+        names(&events(&server, &json!({"input": "hi", "max_output_tokens": 1}))).ends_with("done incomplete")
+    );
+
+    let format = json!({"type": "json_schema", "name": "n", "schema": {"const": "dc"}, "strict": true});
+    let shaped =
+        respond(json!({"text": {"format": format, "verbosity": "low"}, "store": true, "background": false}));
+    assert_eq!(text(&shaped.json()), "\"dc\"");
+    assert_eq!(shaped.header("x-sconce-ignored"), Some("text.verbosity, store"));
+}
+
+#[test]
+fn refusals_name_this_routes_own_fields() {
+    let server = Server::start(letters());
+    for (fields, param, words) in [
+        (json!({"previous_response_id": "resp_1"}), "previous_response_id", "stores nothing"),
+        (json!({"background": true}), "background", "stores nothing"),
+        (json!({"n": 2}), "n", "/v1/chat/completions"),
+        (json!({"top_logprobs": 2}), "top_logprobs", "/v1/chat/completions"),
+        (json!({"messages": []}), "messages", "`input`"),
+        (json!({"tools": [{"type": "web_search"}]}), "tools", "web_search"),
+        (json!({"tools": [{"type": "function", "function": {"name": "f"}}]}), "tools", "`name`"),
+        (json!({"tool_choice": {"type": "file_search"}}), "tool_choice", "required"),
+        (json!({"input": null}), "input", "required"),
+        (json!({"input": []}), "input", "at least one"),
+        (json!({"input": [7]}), "input", "input[0]"),
+        (json!({"input": [{"type": "item_reference", "id": "1"}]}), "input", "item_reference"),
+        (json!({"input": [{"role": "user", "content": [{"type": "input_file"}]}]}), "input", "input_file"),
+        (
+            json!({"input": [{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}]}),
+            "input",
+            "image",
+        ),
+        (json!({"input": "a".repeat(2000)}), "input", "`input`"),
+        (json!({"max_output_tokens": 0}), "max_output_tokens", "`max_output_tokens`"),
+        (json!({"text": {"format": {"type": "json_schema"}}}), "text", "`schema`"),
+        (json!({"text": {"format": {"type": "yaml"}}}), "text", "`text`"),
+    ] {
+        server.post(RESPONSES, &with(&json!({"input": "hi", "stream": true}), fields)).refuses(param, words);
+    }
+}
+
+#[test]
+fn a_failure_ends_the_stream_with_failed() {
+    let server = Server::start(Arc::new(|history| {
+        assert!(spoken(history).len() < 2, "the model breaks");
+        letters()(history)
+    }));
+    let body = json!({"input": "hi", "temperature": 0});
+    server.post(RESPONSES, &body).error(500);
+    let events = events(&server, &body);
+    assert!(names(&events).ends_with("output_item.done failed"));
+    let response = &events.last().unwrap()["response"];
+    assert_eq!([&response["status"], &response["error"]["code"]], ["failed", "server_error"]);
+}
