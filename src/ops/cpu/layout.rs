@@ -15,7 +15,7 @@ pub const BLOCK: usize = 32;
 pub const QUADS: usize = BLOCK / 4;
 pub const MAX_GROUP: usize = 256;
 /// The most scales in a group.
-pub const MAX_SCALES: usize = 16;
+const MAX_SCALES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Layout {

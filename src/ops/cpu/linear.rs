@@ -18,9 +18,8 @@ use crate::simd::vectorized;
 const BLOCK_ROWS: usize = 96;
 /// Activations that are kept in a core's cache during that pass.
 const BLOCK_BYTES: usize = 256 << 10;
-/// How far ahead a lone tile fetches, and each of two.
-const LOOKAHEAD_BYTES: usize = 4096;
-const PAIRED_LOOKAHEAD_BYTES: usize = 1024;
+/// How far ahead a lone tile fetches; with integers, for each of its rows.
+const LOOKAHEAD_BYTES: usize = 1024;
 /// Inputs that two streams take turns at.
 const TURN_INPUTS: usize = 8;
 const MAX_PANEL_WIDTH: usize = 64;
@@ -116,8 +115,8 @@ impl<I: Isa> Product<'_, I> {
         // SAFETY: the caller's promise.
         panels.start += unsafe { self.in_two_streams(&rows, &panels) };
         let step_bytes = I::PANEL_WIDTH * self.weights.format.step().1;
-        let tiles =
-            even_pieces(rows.clone(), tile_rows::<I>(matches!(self.weights.format, Format::Integers(_))));
+        let is_quantized = matches!(self.weights.format, Format::Integers(_));
+        let tiles = even_pieces(rows.clone(), tile_rows::<I>(is_quantized));
         for steps in even_pieces(0..self.steps, BLOCK_BYTES / (rows.len() * 4 * self.step_words)) {
             for panel in panels.clone() {
                 let weights = self.weights.panel(panel)[steps.start * step_bytes..].as_ptr();
@@ -125,6 +124,7 @@ impl<I: Isa> Product<'_, I> {
                     // Several tiles each fetch their share of the next panel, so that the memory
                     // is as busy under the last of them as under the first.
                     let distance = match tiles.len() {
+                        1 if is_quantized => LOOKAHEAD_BYTES * rows.len(),
                         1 => LOOKAHEAD_BYTES,
                         count => (self.steps + index * steps.len() / count) * step_bytes,
                     };
@@ -152,7 +152,7 @@ impl<I: Isa> Product<'_, I> {
         let half = panels.end.min(self.weights.outputs / I::PANEL_WIDTH).saturating_sub(panels.start) / 2;
         for first in panels.start..panels.start + half {
             let weights = [first, first + half].map(|panel| self.weights.panel(panel).as_ptr());
-            let ahead = weights.map(|weights| Prefetch::new(weights.wrapping_add(PAIRED_LOOKAHEAD_BYTES), 1));
+            let ahead = weights.map(|weights| Prefetch::new(weights.wrapping_add(LOOKAHEAD_BYTES), 1));
             let out = [first, first + half].map(|panel| self.out.from(rows.start, panel * I::PANEL_WIDTH));
             let part = Part { rows: rows.clone(), steps: 0..self.steps, weights, ahead, out };
             // SAFETY: the caller's promise; these panels are whole.

@@ -3,14 +3,12 @@
 //! Activations are rounded to signed bytes, with a scale for each block. The scale keeps the sum of
 //! each pair within a byte too, so that AVX2's 16-bit sum of two products never saturates.
 
-use std::mem::MaybeUninit;
-
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 use pulp::Simd;
 
 use super::isa::{Floats, Isa, Words};
-use super::layout::{BLOCK, Layout, MAX_SCALES, Piece, QUADS, Scales, pieces};
+use super::layout::{BLOCK, Layout, Piece, QUADS, Scales, pieces};
 use super::tile::{Element, Grid, MAX_TILE_VECTORS, Prefetch};
 use crate::simd::{ROUNDER, Vectors};
 
@@ -57,9 +55,6 @@ pub fn round_row(x: &[f32], out: &mut [f32]) {
     }
 }
 
-/// A scale and a minimum for each vector of a panel.
-type Line<I> = [[Floats<I>; 2]; MAX_TILE_VECTORS];
-
 /// Runs `$body` with the constant `$name` equal to each of the values.
 macro_rules! unrolled {
     ($name:ident in [$($value:literal),+] $body:block) => {
@@ -68,6 +63,15 @@ macro_rules! unrolled {
             $body
         })+
     };
+}
+
+/// The order of a block's quads that reads its words most evenly, which keeps the memory busy.
+const fn quad_at(bits: usize, turn: usize) -> usize {
+    match bits {
+        4 => [0, 4, 1, 5, 2, 6, 3, 7][turn],
+        5 => [0, 1, 5, 2, 3, 6, 4, 7][turn],
+        _ => turn,
+    }
 }
 
 /// Adds `groups` groups of `x` times a panel's `weights` to `sums`. `BITS` is the layout's.
@@ -87,14 +91,16 @@ pub unsafe fn multiply<I: Isa, const ROWS: usize, const BITS: usize>(
     let (simd, x, vectors) = (isa.simd(), x.rows::<ROWS>(), I::PANEL_VECTORS);
     // Only 6 bits have a scale for each half of a block, and their sums fill 16 bits by then too.
     let (halves, blocks) = (if BITS == 6 { 2 } else { 1 }, layout.inputs() / BLOCK);
-    let mut lines = [const { MaybeUninit::<Line<I>>::uninit() }; MAX_SCALES];
+    let mut headers = [Header::<I> { factors: [simd.splat_f32s(0.0); 2], quads: [simd.splat_u32s(0); 4] };
+        MAX_TILE_VECTORS];
     for block in 0..groups * blocks {
         let in_group = block & (blocks - 1);
-        // SAFETY: every read lies within this group of the activations or of the panel, and the
-        // header gives a line for each scale of the group.
+        // SAFETY: every read lies within this group of the activations or of the panel.
         unsafe {
             if in_group == 0 {
-                read_header::<I, BITS>(isa, layout, weights, &mut lines);
+                for vector in 0..vectors {
+                    headers[vector].read::<BITS>(isa, layout, weights, vector);
+                }
                 ahead.after_reading::<I>(layout.header_bytes() * I::PANEL_WIDTH);
                 weights = weights.add(layout.header_bytes() * I::PANEL_WIDTH);
             }
@@ -102,16 +108,16 @@ pub unsafe fn multiply<I: Isa, const ROWS: usize, const BITS: usize>(
             weights = weights.add(4 * BITS * I::PANEL_WIDTH);
             let rounded = |row: usize| &*x[row].cast::<Rounded>().add(block);
             let mut dots = [[simd.splat_u32s(0); MAX_TILE_VECTORS]; ROWS];
-            unrolled!(QUAD in [0, 1, 2, 3, 4, 5, 6, 7] {
-                if const { QUAD.is_multiple_of(2) } {
+            unrolled!(TURN in [0, 1, 2, 3, 4, 5, 6, 7] {
+                if const { TURN.is_multiple_of(2) } {
                     ahead.after_reading::<I>(BITS * I::PANEL_WIDTH);
                 }
                 let mut levels = dots[0];
                 for vector in 0..vectors {
-                    levels[vector] = gather::<I, BITS, BITS, QUAD>(isa, words.from(0, vector * I::LANES));
+                    levels[vector] = gather(isa, words.from(0, vector * I::LANES), const { pieces(BITS, BITS, quad_at(BITS, TURN)) });
                 }
                 for row in 0..ROWS {
-                    let inputs = simd.splat_u32s(rounded(row).quads[QUAD]);
+                    let inputs = simd.splat_u32s(rounded(row).quads[const { quad_at(BITS, TURN) }]);
                     for vector in 0..vectors {
                         dots[row][vector] = match BITS {
                             8 => isa.dot_bytes(dots[row][vector], levels[vector], inputs),
@@ -119,9 +125,12 @@ pub unsafe fn multiply<I: Isa, const ROWS: usize, const BITS: usize>(
                         };
                     }
                 }
-                if const { QUAD + 1 == QUADS || BITS == 6 && QUAD + 1 == QUADS / 2 } {
-                    let half = QUAD * halves / QUADS;
-                    let line = lines.get_unchecked(in_group * halves + half).assume_init_ref();
+                if const { TURN + 1 == QUADS || BITS == 6 && TURN + 1 == QUADS / 2 } {
+                    let half = TURN * halves / QUADS;
+                    let mut line = [[simd.splat_f32s(0.0); 2]; MAX_TILE_VECTORS];
+                    for vector in 0..vectors {
+                        line[vector] = headers[vector].scale_and_minimum::<BITS>(isa, layout, in_group * halves + half);
+                    }
                     for row in 0..ROWS {
                         let total = if halves == 2 { rounded(row).half_totals[half] } else { rounded(row).total };
                         let (total, row_scale) = (simd.splat_f32s(total), simd.splat_f32s(rounded(row).scale));
@@ -139,92 +148,85 @@ pub unsafe fn multiply<I: Isa, const ROWS: usize, const BITS: usize>(
     }
 }
 
-/// A quad of a vector of outputs; see [`pieces`].
+/// A quad of a vector of outputs.
 ///
 /// # Safety
 /// `words` must be valid for a vector in each row that a piece names.
 #[inline(always)]
-unsafe fn gather<I: Isa, const BITS: usize, const WORDS: usize, const QUAD: usize>(
-    isa: I,
-    words: Grid<u32>,
-) -> Words<I> {
+unsafe fn gather<I: Isa>(isa: I, words: Grid<u32>, pieces: [Piece; 3]) -> Words<I> {
     let simd = isa.simd();
     let mut quad = simd.splat_u32s(0);
-    unrolled!(INDEX in [0, 1, 2] {
-        if const { pieces(BITS, WORDS, QUAD)[INDEX].mask != 0 } {
-            let Piece { word, shift, mask } = const { pieces(BITS, WORDS, QUAD)[INDEX] };
-            // SAFETY: the caller's promise.
-            let word = unsafe { words.at(word, 0).cast::<Words<I>>().read_unaligned() };
-            let shifted = simd.wrapping_dyn_shr_u32s(word, simd.splat_u32s(shift));
-            quad = simd.or_u32s(quad, simd.and_u32s(shifted, simd.splat_u32s(mask)));
-        }
-    });
+    for &Piece { word, shift, mask } in &pieces {
+        // SAFETY: the caller's promise.
+        let word = unsafe { words.at(word, 0).cast::<Words<I>>().read_unaligned() };
+        let shifted = simd.wrapping_dyn_shr_u32s(word, simd.splat_u32s(shift));
+        quad = simd.or_u32s(quad, simd.and_u32s(shifted, simd.splat_u32s(mask)));
+    }
     quad
 }
 
-/// Fills a line for each scale of a group.
-///
-/// # Safety
-/// `header` must be valid for the header of a whole panel.
-#[inline(always)]
-unsafe fn read_header<I: Isa, const BITS: usize>(
-    isa: I,
-    layout: Layout,
-    header: *const u8,
-    lines: &mut [MaybeUninit<Line<I>>; MAX_SCALES],
-) {
-    let simd = isa.simd();
-    let words = Grid::new(header.cast::<u32>(), I::PANEL_WIDTH);
-    let halves = Grid::new(words.at(layout.group().1, 0).cast::<f16>(), I::PANEL_WIDTH);
-    let (below_middle, lines) =
-        (simd.splat_f32s(-((1 << (BITS - 1)) as f32)), lines.as_mut_ptr().cast::<[Floats<I>; 2]>());
-    for vector in 0..I::PANEL_VECTORS {
+/// A group's header, for a vector of outputs. Its scales are worked out a block at a time: all at
+/// once, they would leave the memory idle.
+#[derive(Clone, Copy)]
+struct Header<I: Isa> {
+    factors: [Floats<I>; 2],
+    /// The small scales, a byte each.
+    quads: [Words<I>; 4],
+}
+
+// The conditions on `BITS` keep kinds of scales that never occur from being compiled.
+impl<I: Isa> Header<I> {
+    /// # Safety
+    /// `start` must be valid for the header of a whole panel.
+    #[inline(always)]
+    unsafe fn read<const BITS: usize>(&mut self, isa: I, layout: Layout, start: *const u8, vector: usize) {
+        let words = Grid::new(start.cast::<u32>(), I::PANEL_WIDTH);
+        let halves = Grid::new(words.at(layout.group().1, 0).cast::<f16>(), I::PANEL_WIDTH);
         let (words, halves) = (words.from(0, vector * I::LANES), halves.from(0, vector * I::LANES));
-        // SAFETY: the caller's promise; no group has more scales than there are lines.
+        macro_rules! quads {
+            ($bits:literal, $words:literal) => {
+                unrolled!(QUAD in [0, 1, 2, 3] {
+                    self.quads[QUAD] = gather(isa, words, const { pieces($bits, $words, QUAD) });
+                });
+            };
+        }
+        // SAFETY: the caller's promise.
         unsafe {
-            let set = |line: usize, values| lines.add(line * MAX_TILE_VECTORS + vector).write(values);
-            let factor = f16::load(isa, halves.at(0, 0));
-            // The conditions on `BITS` keep kinds that never occur from being compiled.
-            match layout.scales {
-                _ if const { BITS == 6 } => {
-                    // In the top byte, a number keeps its sign and is 2^24 times too large.
-                    let factor = simd.mul_f32s(factor, simd.splat_f32s(1.0 / (1 << 24) as f32));
-                    for line in 0..MAX_SCALES {
-                        let word = words.at(line / 4, 0).cast::<Words<I>>().read_unaligned();
-                        let raised =
-                            simd.wrapping_dyn_shl_u32s(word, simd.splat_u32s(24 - 8 * (line as u32 % 4)));
-                        let byte = simd.and_u32s(raised, simd.splat_u32s(0xFF00_0000));
-                        let scale = simd.mul_f32s(factor, isa.to_floats(byte));
-                        set(line, [scale, simd.mul_f32s(scale, below_middle)]);
-                    }
-                }
-                Scales::SixBit if const { BITS < 6 } => {
-                    let minimum_factor = simd.neg_f32s(f16::load(isa, halves.at(1, 0)));
-                    let scales = [gather::<I, 6, 3, 0>(isa, words), gather::<I, 6, 3, 1>(isa, words)];
-                    let minimums = [gather::<I, 6, 3, 2>(isa, words), gather::<I, 6, 3, 3>(isa, words)];
-                    for line in 0..8 {
-                        let scale = simd.mul_f32s(factor, byte_of(isa, scales[line / 4], line % 4));
-                        set(
-                            line,
-                            [
-                                scale,
-                                simd.mul_f32s(minimum_factor, byte_of(isa, minimums[line / 4], line % 4)),
-                            ],
-                        );
-                    }
-                }
-                Scales::WithMinimum if const { BITS < 6 } => {
-                    set(0, [factor, f16::load(isa, halves.at(1, 0))])
-                }
-                _ => set(0, [factor, simd.mul_f32s(factor, below_middle)]),
+            if const { BITS == 6 } {
+                quads!(8, 4);
+            } else if const { BITS < 6 } && layout.scales == Scales::SixBit {
+                quads!(6, 3);
+            }
+            self.factors[0] = f16::load(isa, halves.at(0, 0));
+            if const { BITS < 6 } && layout.scales != Scales::Centred {
+                self.factors[1] = f16::load(isa, halves.at(1, 0));
             }
         }
     }
-}
 
-#[inline(always)]
-fn byte_of<I: Isa>(isa: I, quad: Words<I>, index: usize) -> Floats<I> {
-    let simd = isa.simd();
-    let shifted = simd.wrapping_dyn_shr_u32s(quad, simd.splat_u32s(8 * index as u32));
-    isa.to_floats(simd.and_u32s(shifted, simd.splat_u32s(0xFF)))
+    #[inline(always)]
+    fn scale_and_minimum<const BITS: usize>(&self, isa: I, layout: Layout, index: usize) -> [Floats<I>; 2] {
+        let (simd, [first, second]) = (isa.simd(), self.factors);
+        let scale = match layout.scales {
+            _ if const { BITS == 6 } => self.small_scale(isa, index, first, 1.0),
+            Scales::SixBit if const { BITS < 6 } => {
+                return [
+                    self.small_scale(isa, index, first, 1.0),
+                    self.small_scale(isa, 8 + index, second, -1.0),
+                ];
+            }
+            Scales::WithMinimum if const { BITS < 6 } => return self.factors,
+            _ => first,
+        };
+        [scale, simd.mul_f32s(scale, simd.splat_f32s(-((1 << (BITS - 1)) as f32)))]
+    }
+
+    #[inline(always)]
+    fn small_scale(&self, isa: I, index: usize, factor: Floats<I>, sign: f32) -> Floats<I> {
+        // In the top byte, a number keeps its own sign and is 2^24 times too large.
+        let (simd, shift) = (isa.simd(), 24 - 8 * (index as u32 % 4));
+        let raised = simd.wrapping_dyn_shl_u32s(self.quads[index / 4 % 4], simd.splat_u32s(shift));
+        let byte = isa.to_floats(simd.and_u32s(raised, simd.splat_u32s(0xFF00_0000)));
+        simd.mul_f32s(byte, simd.mul_f32s(factor, simd.splat_f32s(sign / (1 << 24) as f32)))
+    }
 }
