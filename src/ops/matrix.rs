@@ -40,7 +40,7 @@ impl Precision {
 pub enum Quantization {
     /// 8.5 bits a weight
     Q8,
-    /// 5 bits a weight, and 8.5 in the embeddings
+    /// 4.5 bits a weight, and 8.5 in the embeddings
     Q4,
 }
 

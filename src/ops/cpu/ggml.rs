@@ -29,9 +29,9 @@ pub fn pack_panel(layout: Layout, rows: &[u8], panel: &mut [u8], width: usize) {
             row.chunks_exact(layout.bytes()).zip(panel.chunks_exact_mut(layout.bytes() * width))
         {
             match layout.scales {
-                Scales::Centred | Scales::WithMinimum => unpack_plain(layout, block, &mut group),
                 Scales::SixBit => unpack_six_bit_scales(block, &mut group),
                 Scales::Bytes => unpack_byte_scales(block, &mut group),
+                _ => unpack_plain(layout, block, &mut group),
             }
             layout.store(&group, stored, column);
         }

@@ -30,12 +30,25 @@ pub enum Scales {
     Centred,
     /// An f16 scale and minimum for each block.
     WithMinimum,
+    /// An f16 scale for each block, whose lowest five bits are also the level that stands for zero,
+    /// in quarters. That reaches only half way up, so for the other half the scale is negative.
+    WithZero,
     /// For eight blocks, a 6-bit scale and negated minimum each, and an f16 factor for either kind.
     /// The sixteen numbers lie as the first quads of a block of 6 bits would, were it half as long.
     SixBit,
     /// For eight blocks of 6 bits, a signed byte for each half of a block, and one f16 factor.
     /// The middle level stands for zero.
     Bytes,
+}
+
+/// Where the lowest five bits of a normal f16 are once it is an f32.
+pub const ZERO_BITS: u32 = 31 << 13;
+/// What those bits, as an integer, are multiplied by to give a level.
+pub const ZERO_STEP: f32 = 0.25 / (1 << 13) as f32;
+
+/// See [`Scales::WithZero`].
+pub fn zero_level(scale: f32) -> f32 {
+    (scale.to_bits() & ZERO_BITS) as f32 * ZERO_STEP
 }
 
 /// Bits of a quad that lie together: `word >> shift & mask`.
@@ -85,7 +98,7 @@ impl Layout {
     pub fn of(quantization: Quantization) -> Self {
         match quantization {
             Quantization::Q8 => Self { bits: 8, scales: Scales::Centred },
-            Quantization::Q4 => Self { bits: 4, scales: Scales::WithMinimum },
+            Quantization::Q4 => Self { bits: 4, scales: Scales::WithZero },
         }
     }
 
@@ -101,7 +114,7 @@ impl Layout {
     #[inline(always)]
     pub const fn group(self) -> (usize, usize, usize) {
         match self.scales {
-            Scales::Centred => (BLOCK, 0, 1),
+            Scales::Centred | Scales::WithZero => (BLOCK, 0, 1),
             Scales::WithMinimum => (BLOCK, 0, 2),
             Scales::SixBit => (MAX_GROUP, 3, 2),
             Scales::Bytes => (MAX_GROUP, 4, 1),
@@ -180,6 +193,7 @@ impl Layout {
             let (scale, minimum) = match self.scales {
                 Scales::Centred => centred(half(0)),
                 Scales::WithMinimum => (half(0), half(1)),
+                Scales::WithZero => (half(0), -half(0) * zero_level(half(0))),
                 Scales::SixBit => (half(0) * f32::from(small(block)), -half(1) * f32::from(small(8 + block))),
                 Scales::Bytes => centred(half(0) * f32::from(small(2 * input / BLOCK).cast_signed())),
             };

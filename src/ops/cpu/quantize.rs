@@ -4,7 +4,7 @@ use half::f16;
 use pulp::Simd;
 
 use super::isa::{Floats, Isa};
-use super::layout::{BLOCK, Layout, Piece, Scales, pieces};
+use super::layout::{BLOCK, Layout, Piece, Scales, pieces, zero_level};
 use crate::simd::{ROUNDER, Vectors};
 
 /// First guesses, as extra levels over a block's range. Clipping its extremes often pays.
@@ -35,7 +35,6 @@ pub fn importance(mean_squares: Option<&[f32]>, inputs: usize) -> Vec<f32> {
 #[inline(always)]
 pub fn quantize_panel<I: Isa>(isa: I, layout: Layout, weights: &[f32], importance: &[f32], panel: &mut [u8]) {
     let (simd, width) = (isa.simd(), I::PANEL_WIDTH);
-    let has_minimum = layout.scales == Scales::WithMinimum;
     let blocks = weights.chunks_exact(BLOCK * width).zip(importance.chunks_exact(BLOCK));
     for ((weights, importance), stored) in blocks.zip(panel.chunks_exact_mut(layout.bytes() * width)) {
         let (halves, words) = stored.split_at_mut(layout.header_bytes() * width);
@@ -49,14 +48,10 @@ pub fn quantize_panel<I: Isa>(isa: I, layout: Layout, weights: &[f32], importanc
                 ));
             }
             let block = Block::<I> { simd, layout, weights: &vectors, importance };
-            let (scale, minimum) = if has_minimum { block.fit() } else { block.centred() };
+            let (scales, minimums) =
+                if layout.scales == Scales::WithZero { block.fit() } else { block.centred() };
             // The levels are chosen for the scale and the minimum as they are stored.
-            let scale = store::<I>(scale, &mut halves[column..]);
-            let minimum = match has_minimum {
-                true => store::<I>(minimum, &mut halves[width + column..]),
-                false => simd.mul_f32s(scale, simd.splat_f32s(-(layout.middle_level() as f32))),
-            };
-            let inverse = block.inverse(scale);
+            let (inverse, minimum) = store::<I>(layout, scales, minimums, &mut halves[column..]);
             for (input, &weight) in block.weights.iter().enumerate() {
                 let level = [simd.add_f32s(block.level(weight, inverse, minimum), simd.splat_f32s(ROUNDER))];
                 // Levels of 4 and 8 bits are in one piece.
@@ -71,15 +66,41 @@ pub fn quantize_panel<I: Isa>(isa: I, layout: Layout, weights: &[f32], importanc
     }
 }
 
-/// Writes `values` as f16, and returns them as they now are.
+/// Writes each lane's f16, and returns the inverses of the scales and the minimums that those stand for.
 #[inline(always)]
-fn store<I: Isa>(values: Floats<I>, halves: &mut [f16]) -> Floats<I> {
-    let mut values = [values];
-    for (value, half) in bytemuck::cast_slice_mut::<_, f32>(&mut values).iter_mut().zip(halves) {
-        *half = f16::from_f32_const(*value);
-        *value = half.to_f32_const();
+fn store<I: Isa>(
+    layout: Layout,
+    scales: Floats<I>,
+    minimums: Floats<I>,
+    halves: &mut [f16],
+) -> (Floats<I>, Floats<I>) {
+    let (mut scales, mut minimums) = ([scales], [minimums]);
+    let lanes = bytemuck::cast_slice_mut::<_, f32>(&mut scales)
+        .iter_mut()
+        .zip(bytemuck::cast_slice_mut(&mut minimums));
+    for ((scale, minimum), half) in lanes.zip(halves) {
+        let has_zero = layout.scales == Scales::WithZero;
+        *half = if has_zero {
+            with_zero(*scale, *minimum, layout.top_level() as f32)
+        } else {
+            f16::from_f32_const(*scale)
+        };
+        let stored = half.to_f32_const();
+        *minimum = -stored * if has_zero { zero_level(stored) } else { layout.middle_level() as f32 };
+        *scale = if stored == 0.0 { 0.0 } else { stored.recip() };
     }
-    values[0]
+    (scales[0], minimums[0])
+}
+
+/// The nearest that [`Scales::WithZero`] comes to these levels, stretched to take in zero.
+#[inline(always)]
+fn with_zero(scale: f32, minimum: f32, top_level: f32) -> f16 {
+    let (below, above) = (-minimum.min(0.0), (minimum + top_level * scale).max(0.0));
+    // The bits of the zero would move in a subnormal number, and the last normal ones may round up.
+    let size = ((below + above) / top_level).clamp(2.0 * f16::MIN_POSITIVE.to_f32_const(), 60_000.0);
+    let quarters = (4.0 * below.min(above) / size + 0.5) as u16 & 31;
+    let nearest = (f16::from_f32_const(size).to_bits() + 16 - quarters) & !31 | quarters;
+    f16::from_bits(nearest | u16::from(above < below) << 15)
 }
 
 impl<I: Isa> Block<'_, I> {

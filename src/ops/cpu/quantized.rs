@@ -8,7 +8,7 @@ use half::f16;
 use pulp::Simd;
 
 use super::isa::{Floats, Isa, Words};
-use super::layout::{BLOCK, Layout, Piece, QUADS, Scales, pieces};
+use super::layout::{BLOCK, Layout, Piece, QUADS, Scales, ZERO_BITS, ZERO_STEP, pieces};
 use super::tile::{Element, Grid, MAX_TILE_VECTORS, Prefetch};
 use crate::simd::{ROUNDER, Vectors};
 
@@ -198,7 +198,7 @@ impl<I: Isa> Header<I> {
                 quads!(6, 3);
             }
             self.factors[0] = f16::load(isa, halves.at(0, 0));
-            if const { BITS < 6 } && layout.scales != Scales::Centred {
+            if const { BITS < 6 } && matches!(layout.scales, Scales::WithMinimum | Scales::SixBit) {
                 self.factors[1] = f16::load(isa, halves.at(1, 0));
             }
         }
@@ -216,6 +216,11 @@ impl<I: Isa> Header<I> {
                 ];
             }
             Scales::WithMinimum if const { BITS < 6 } => return self.factors,
+            Scales::WithZero if const { BITS == 4 } => {
+                let zero =
+                    isa.to_floats(simd.and_u32s(simd.transmute_u32s_f32s(first), simd.splat_u32s(ZERO_BITS)));
+                return [first, simd.mul_f32s(zero, simd.mul_f32s(first, simd.splat_f32s(-ZERO_STEP)))];
+            }
             _ => first,
         };
         [scale, simd.mul_f32s(scale, simd.splat_f32s(-((1 << (BITS - 1)) as f32)))]

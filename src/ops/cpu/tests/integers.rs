@@ -6,7 +6,7 @@ use candle_core::{Device, Tensor};
 
 use super::{bits, levels};
 use crate::ops::check::exact_in_bytes;
-use crate::ops::{Blocks, Matrix, Ops, Precision, synthetic};
+use crate::ops::{Blocks, Matrix, Ops, Precision, Quantization, synthetic};
 
 const INPUTS: usize = 768;
 const TUNED: [GgmlDType; 8] = {
@@ -154,5 +154,24 @@ fn a_large_input_costs_precision_only_in_its_own_block_and_a_nan_comes_through()
         }
         let outputs = bits(&cpu.linear(&with_first(f32::NAN), &layer).unwrap());
         assert!(outputs.into_iter().all(|output| f32::from_bits(output).is_nan()));
+    }
+}
+
+#[test]
+fn four_bits_hold_blocks_that_are_lopsided_constant_tiny_or_zero() {
+    let noise = synthetic(1, INPUTS, 0, &Device::Cpu).unwrap();
+    let shapes =
+        [(1.0, 0.0), (1.0, 1.5), (1.0, -1.5), (1.0, 5.0), (1.0, -5.0), (0.0, 3.0), (1e-6, 0.0), (0.0, 0.0)];
+    for (size, shift) in shapes {
+        let parts = [QTensor::quantize(&noise.affine(size, shift).unwrap(), GgmlDType::Q8_0).unwrap()];
+        let (matrix, range) =
+            (Quantized(&parts), (shift + 2.0 * size).max(0.0) - (shift - 2.0 * size).min(0.0));
+        for cpu in levels(1) {
+            let layer = cpu.load_linear(&matrix, Some(Quantization::Q4)).unwrap();
+            let held = cpu.lookup(&layer, &[0]).unwrap();
+            let error = f64::from(largest_difference(&held, &matrix.floats()));
+            // One level, or else the smallest that a scale can express.
+            assert!(error <= (range / 15.0).max(range.min(1e-4)), "{size} {shift}: {error}");
+        }
     }
 }
