@@ -41,6 +41,7 @@ pub use sampling::{History, LogitsProcessor, ProcessorArgs};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::api::*;
+    pub use crate::chat::tools::{Piece, Tool, ToolChoice, ToolFormat, ToolRequest};
     pub use crate::cli::{ServeFlags, assemble};
     pub use crate::engine::*;
     pub use crate::grammar::{Compiler, Constraint, GrammarError, Guide, GuideOptions, JsonOptions};

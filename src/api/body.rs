@@ -86,7 +86,7 @@ impl RawBody {
             Value::Object(mut fields) => {
                 json::tidy(&mut fields);
                 limits.check_schemas(&fields)?;
-                Ok(Body { fields, ignored: Vec::new(), request_id: self.request_id })
+                Ok(Body { fields, ignored: Vec::new(), request_id: self.request_id, most_tokens: None })
             }
             _ => Err(broken("it is JSON of another kind".to_owned())),
         }
@@ -98,6 +98,8 @@ pub struct Body {
     ignored: Vec<String>,
     /// From the `X-Request-Id` header.
     pub request_id: Option<String>,
+    /// The longest prompt that the request can use. Absent if it truncates, or only counts tokens.
+    pub most_tokens: Option<usize>,
 }
 
 impl Body {
@@ -120,6 +122,11 @@ impl Body {
         self.fields.extend(
             Some(value.into()).filter(|value| !value.is_null()).map(|value| (name.to_owned(), value)),
         );
+    }
+
+    /// A count that a later step will read and check.
+    pub fn peek_count(&self, name: &str) -> Option<usize> {
+        self.fields.get(name)?.as_u64()?.try_into().ok()
     }
 
     /// Notes something that was read but has no effect.

@@ -86,6 +86,7 @@ pub fn prepare(
         "prompt",
         "is required, with 1 to {MAX_PROMPTS} prompts, not {count}"
     );
+    service.limits.check_choices(count, body.peek_count("n").unwrap_or(1))?;
     require!(embeds.is_empty() || !echo, "echo", "cannot be used with `prompt_embeds`");
 
     let mut route = Route {
@@ -107,7 +108,14 @@ pub fn prepare(
     route.prompts = embeds::decode_all(&embeds, service.engine.info().hidden_size)?;
     for text in &texts {
         require!(!text.is_empty(), "prompt", "must not be empty");
-        route.prompts.push(PromptInput::Tokens(service.encode("prompt", text, add_special_tokens)?.into()));
+        service.refuse_early(body, "prompt", text)?;
+        let tokens = service.encode("prompt", text, add_special_tokens)?;
+        let is_too_long = body.most_tokens.is_some_and(|most| tokens.len() > most);
+        route.prompts.push(PromptInput::Tokens(tokens.into()));
+        if is_too_long {
+            // Lowering will refuse it, so the others need not be tokenized.
+            break;
+        }
     }
     for ids in ids {
         route.prompts.push(PromptInput::Tokens(service.token_ids("prompt", ids)?.into()));

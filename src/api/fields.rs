@@ -137,12 +137,11 @@ pub struct ForeignFields {
 }
 
 /// Fields that would change the result and that we do not honour, with what to do instead.
-pub const REFUSED_FIELDS: [(&str, &str); 5] = [
+pub const REFUSED_FIELDS: [(&str, &str); 4] = [
     ("functions", "use `tools`"),
     ("function_call", "use `tool_choice`"),
     ("audio", "this server writes only text"),
     ("chat_template", "clients may not send templates; start the server with --chat-template"),
-    ("kv_transfer_params", "this server does not transfer KV blocks"),
 ];
 
 /// The model's own defaults, from its `generation_config.json`.

@@ -59,11 +59,12 @@ impl<D: Dialect> Generation<D> {
     pub async fn start(
         service: &Arc<Service>,
         admission: Arc<Admission>,
-        (request, delivery, dialect): Prepared<D>,
+        (request, mut delivery, dialect): Prepared<D>,
         id_prefix: &str,
     ) -> Result<Self> {
+        let transfer = std::mem::take(&mut delivery.transfer);
         let reply = Reply::new(id_prefix, service.names[0].clone(), delivery, dialect);
-        Ok(Self { job: Job::start(service, request, admission, &reply.id).await?, reply })
+        Ok(Self { job: Job::start(service, request, admission, transfer, &reply.id).await?, reply })
     }
 
     /// Runs `write` on the whole reply, off the threads that serve connections, since it may be large.
@@ -72,7 +73,12 @@ impl<D: Dialect> Generation<D> {
         while let Some(event) = job.next().await {
             reply.absorb(event)?;
         }
-        blocking(move || Ok(write(reply.whole()))).await
+        blocking(move || {
+            let mut body = reply.whole();
+            body["kv_transfer_params"] = job.offer();
+            Ok(write(body))
+        })
+        .await
     }
 
     /// An error is the last item.
@@ -80,7 +86,12 @@ impl<D: Dialect> Generation<D> {
         let batches = stream::unfold(Some(self), |state| async {
             let mut generation = state?;
             Some(match generation.job.next().await.map(|event| generation.reply.absorb(event)) {
-                Some(Ok(chunks)) => (chunks.into_iter().map(Ok).collect(), Some(generation)),
+                Some(Ok(mut chunks)) => {
+                    if let Some(chunk) = chunks.last_mut() {
+                        chunk["kv_transfer_params"] = generation.job.offer();
+                    }
+                    (chunks.into_iter().map(Ok).collect(), Some(generation))
+                }
                 Some(Err(error)) => (vec![Err(error)], None),
                 None => (Vec::from_iter(generation.reply.usage_chunk().map(Ok)), None),
             })

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serde_json::{Value, json};
+
 use super::Service;
 use super::body::Admission;
 use super::error::Result;
+use super::transfer::{Transfer, offer, pull};
 use crate::engine::{Event, Events, Failure, Finish, PromptInput, Request};
 
 const MAX_LOGGED_ID_BYTES: usize = 200;
@@ -16,7 +19,8 @@ pub struct Job {
     events: Events,
     admission: Arc<Admission>,
     id: String,
-    prompt_lens: Vec<usize>,
+    prompts: Vec<PromptInput>,
+    transfer: Transfer,
     /// For each choice, when its latest token came.
     latest_tokens: Vec<Option<Instant>>,
     unfinished: usize,
@@ -33,17 +37,26 @@ impl Job {
         service: &Arc<Service>,
         request: Request,
         admission: Arc<Admission>,
+        transfer: Transfer,
         id: &str,
     ) -> Result<Self> {
-        let inputs = || request.prompts.iter().map(|prompt| &prompt.input);
-        admission.ticket.enter(request.prompts.len())?;
-        admission.ticket.hold(inputs().map(PromptInput::bytes).sum())?;
-        let choices = request.prompts.len() * request.search.choices();
+        let prompts: Vec<_> = request.prompts.iter().map(|prompt| prompt.input.clone()).collect();
+        admission.ticket.enter(prompts.len())?;
+        admission.ticket.hold(prompts.iter().map(PromptInput::bytes).sum())?;
+        // Scoring a prompt computes every row of it anyway.
+        if request.prompt_logprobs.is_none()
+            && let Err(error) = pull(service, &transfer, &prompts).await
+        {
+            service.metrics.failed_transfers.inc();
+            tracing::warn!(id = loggable(id), "computing a prompt whose KV transfer failed: {error:#}");
+        }
+        let choices = prompts.len() * request.search.choices();
         Ok(Self {
             service: Arc::clone(service),
             admission,
             id: loggable(id).to_owned(),
-            prompt_lens: inputs().map(PromptInput::rows).collect(),
+            prompts,
+            transfer,
             latest_tokens: vec![None; choices],
             unfinished: choices,
             outcome: "abort",
@@ -60,7 +73,7 @@ impl Job {
         let event = self.events.next().await;
         match &event {
             Some(Event::PromptRead { prompt, admitted, cached_tokens, .. }) => {
-                self.note_prompt(self.prompt_lens[*prompt], *cached_tokens, *admitted);
+                self.note_prompt(self.prompts[*prompt].rows(), *cached_tokens, *admitted);
             }
             Some(Event::Output { choice, output }) => {
                 output.token.inspect(|_| self.note_token(*choice));
@@ -72,6 +85,12 @@ impl Job {
             None => self.unfinished = 0,
         }
         event
+    }
+
+    /// The reply's `kv_transfer_params`, once every choice has finished.
+    pub fn offer(&self) -> Value {
+        let connector = self.service.connector.as_ref().filter(|_| self.unfinished == 0);
+        json!(connector.and_then(|connector| offer(connector, &self.transfer, &self.prompts)))
     }
 
     fn note_prompt(&mut self, tokens: usize, cached_tokens: usize, admitted: Instant) {
@@ -113,7 +132,7 @@ impl Drop for Job {
         tracing::info!(
             id = self.id,
             outcome = if self.unfinished == 0 { "done" } else { self.outcome },
-            prompt_tokens = self.prompt_lens.iter().sum::<usize>(),
+            prompt_tokens = self.prompts.iter().map(PromptInput::rows).sum::<usize>(),
             cached_tokens = self.cached_tokens,
             completion_tokens = self.completion_tokens,
             queue_ms = self.queue_time.map(milliseconds),

@@ -65,6 +65,22 @@ impl RequestLimits {
         Ok(())
     }
 
+    /// For JSON inside strings, which may be broken, so that all of its punctuation counts.
+    pub(super) fn check_quoted_json<'a>(
+        &self,
+        param: &str,
+        texts: impl Iterator<Item = &'a str>,
+    ) -> Result<()> {
+        let mut values = texts.flat_map(str::bytes).filter(|byte| b"[{,:".contains(byte));
+        require!(
+            values.nth(self.json_values).is_none(),
+            param,
+            "the JSON in its strings has more than {} keys and values (--max-json-values)",
+            self.json_values
+        );
+        Ok(())
+    }
+
     pub(super) fn check_schemas(&self, fields: &Map<String, Value>) -> Result<()> {
         for (name, value) in SCHEMA_FIELDS.into_iter().filter_map(|name| Some((name, fields.get(name)?))) {
             let fits = serde_json::to_writer(Room(self.schema_bytes), value).is_ok();
@@ -75,7 +91,7 @@ impl RequestLimits {
 
     pub(super) fn check_choices(&self, prompts: usize, n: usize) -> Result<()> {
         require!(
-            prompts * n <= self.choices,
+            prompts.saturating_mul(n) <= self.choices,
             if n > 1 { "n" } else { "prompt" },
             "{prompts} prompts with {n} choices each are more than {} choices (--max-choices)",
             self.choices

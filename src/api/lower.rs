@@ -13,6 +13,7 @@ use super::prompts::Lengths;
 use super::reply::{Delivery, Streaming};
 use super::sampling::number;
 use super::tools::Offer;
+use super::transfer::Transfer;
 use crate::chat::Thinking;
 use crate::engine::{PromptInput, Request, Search};
 use crate::json::OneOrMany;
@@ -93,6 +94,12 @@ pub fn lower(service: &Service, body: &mut Body, route: Route) -> Result<(Reques
         "cannot be used with `prompt_embeds`"
     );
 
+    let transfer = Transfer::read(service, body, cache_salt.as_deref())?;
+    // For a prefill, a router sets `max_tokens` to 1 and leaves the fields that it does not know.
+    let max_new_tokens = max_new_tokens.filter(|_| !transfer.is_prefill || max_tokens.is_none());
+    let [min_tokens, min_new_tokens] = [min_tokens, min_new_tokens]
+        .map(|least| least.map(|least| if transfer.is_prefill { least.min(1) } else { least }));
+    let min_new_tokens = min_new_tokens.filter(|_| !transfer.is_prefill || min_tokens.is_none());
     let max_tokens = aliased(("max_tokens", max_tokens), ("max_new_tokens", max_new_tokens))?;
     let max_tokens = route.max_completion_tokens.map(|limit| ("max_completion_tokens", limit)).or(max_tokens);
     let length_penalty = number("length_penalty", length_penalty, 1.0, ..)?;
@@ -142,6 +149,7 @@ pub fn lower(service: &Service, body: &mut Body, route: Route) -> Result<(Reques
         params.logprobs.get_or_insert(0);
     }
     let least_room = prompts.iter().map(|prompt| prompt.max_tokens).min().unwrap_or(0);
+    let least_room = if transfer.is_prefill { service.context_len() } else { least_room };
     let (guide, readers) =
         guidance::compile(service, body, route.thinking, route.tools, &mut text, least_room)?;
     let text = Arc::new(text);
@@ -164,6 +172,7 @@ pub fn lower(service: &Service, body: &mut Body, route: Route) -> Result<(Reques
         logprobs: route.logprobs,
         prompt_logprobs,
         readers,
+        transfer,
         labels: Labels { text: Arc::clone(&text), as_ids: return_tokens_as_token_ids.unwrap_or(false) },
     };
     let alternatives = prompt_logprobs.max(route.logprobs.filter(|_| route.echo));

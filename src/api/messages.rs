@@ -74,6 +74,10 @@ pub fn prompt(service: &Service, body: &mut Body, tools: Vec<Value>) -> Result<(
     } = body.read()?;
     let messages = messages.unwrap_or_default();
     require!(!messages.is_empty(), "messages", "is required, with at least one message");
+    let calls = messages.iter().flat_map(|message| message.tool_calls.iter().flatten());
+    service
+        .limits
+        .check_quoted_json("messages", calls.filter_map(|call| call.function.arguments.as_ref()?.as_str()))?;
     let ending = match (continue_final_message, add_generation_prompt) {
         (Some(true), Some(true)) => {
             return Err(ApiError::invalid(
@@ -101,6 +105,7 @@ pub fn prompt(service: &Service, body: &mut Body, tools: Vec<Value>) -> Result<(
         ChatError::CannotContinue => ApiError::invalid("continue_final_message", error),
         _ => ApiError::invalid("messages", error),
     })?;
+    service.refuse_early(body, "messages", &prompt.text)?;
     let encode = || service.tokenizer.encode_guarded(&prompt.text, add_special_tokens.unwrap_or(false));
     Ok((service.checked_tokens("messages", &prompt.text, encode)?, prompt.thinking))
 }

@@ -26,6 +26,7 @@ mod sampling;
 mod server;
 mod service;
 mod tools;
+mod transfer;
 mod utility;
 
 use std::sync::Arc;
@@ -44,6 +45,7 @@ pub use self::openapi::controls;
 pub use self::queue::Queue;
 pub use self::server::{Access, ApiKey, ServerOptions, serve};
 pub use self::service::Service;
+pub use self::transfer::{Connector, FrameReader, TransferOptions, frame};
 
 /// Empty while the model loads, when every route that needs the model answers 503.
 pub type ServiceSlot = Arc<SetOnce<Arc<Service>>>;
@@ -59,6 +61,7 @@ fn keyed_routes() -> Router<ServiceSlot> {
         .route("/v1/models/{*model}", get(utility::model))
         .route("/tokenize", post(utility::tokenize))
         .route("/detokenize", post(utility::detokenize))
+        .route(transfer::ROUTE, post(transfer::supply))
 }
 
 /// The routes that need no key.

@@ -3,6 +3,7 @@
 use std::sync::Mutex;
 
 use super::Service;
+use super::body::Body;
 use super::error::{ApiError, Result, require, within};
 use super::lower::Route;
 use crate::engine::{Prompt, PromptInput, Search, most_beam_tokens};
@@ -10,6 +11,7 @@ use crate::text::TokenId;
 
 /// Tokenizing takes memory many times the text's size.
 const LONG_TEXT_BYTES: usize = 256 << 10;
+const SLICE_BYTES: usize = 16 << 10;
 /// Beyond `min_tokens`, for a completion that sets no limit.
 const DEFAULT_TOKENS: usize = 16;
 
@@ -18,19 +20,45 @@ impl Service {
         self.checked_tokens(param, text, || self.tokenizer.encode(text, add_special_tokens))
     }
 
+    /// Refuses a text that is far too long for the model, having tokenized only enough to know it.
+    pub(super) fn refuse_early(&self, body: &Body, param: &str, text: &str) -> Result<()> {
+        self.check_text(param, text)?;
+        let Some(most) = body.most_tokens.filter(|_| text.len() > LONG_TEXT_BYTES) else { return Ok(()) };
+        let (mut rest, mut count) = (text, 0);
+        // Slices tokenize differently only at their cuts, which the factor covers many times over.
+        while count <= 2 * most && !rest.is_empty() {
+            let slice;
+            (slice, rest) = rest.split_at(rest.floor_char_boundary(SLICE_BYTES));
+            count += self.tokenizer.encode_guarded(slice, false).map_or(0, |tokens| tokens.len());
+        }
+        if rest.is_empty() {
+            return Ok(());
+        }
+        let estimate = count * text.len() / (text.len() - rest.len());
+        Err(too_long(
+            param,
+            format!("has about {estimate} tokens, which leaves no room in the context of {most}"),
+        ))
+    }
+
+    fn check_text(&self, param: &str, text: &str) -> Result<()> {
+        let (len, limit) = (text.len(), self.limits.prompt_bytes);
+        if len > limit {
+            return Err(too_long(
+                param,
+                format!("has {len} bytes of text, and the limit is {limit} (--max-prompt-size)"),
+            ));
+        }
+        Ok(())
+    }
+
     pub(super) fn checked_tokens(
         &self,
         param: &str,
         text: &str,
         encode: impl FnOnce() -> anyhow::Result<Vec<TokenId>>,
     ) -> Result<Vec<TokenId>> {
-        let limit = self.limits.prompt_bytes;
-        if text.len() > limit {
-            return Err(too_long(
-                param,
-                format!("has {} bytes of text, and the limit is {limit} (--max-prompt-size)", text.len()),
-            ));
-        }
+        self.check_text(param, text)?;
         static LONG_TEXTS: Mutex<()> = Mutex::new(());
         let _one_at_a_time = (text.len() > LONG_TEXT_BYTES).then(|| LONG_TEXTS.lock());
         // A tokenizer may have tokens that the model has no embedding for.

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::error::Result;
 use super::guidance::Readers;
 use super::labels::Labels;
+use super::transfer::Transfer;
 use crate::engine::{Event, Finish, Output, PromptInput};
 use crate::sampling::Scored;
 use crate::text::{Stop, TokenId};
@@ -26,6 +27,7 @@ pub struct Delivery {
     pub prompt_logprobs: Option<usize>,
     pub labels: Labels,
     pub readers: Readers,
+    pub transfer: Transfer,
 }
 
 #[derive(Clone, Copy)]

@@ -10,7 +10,7 @@ use axum::http::request::Parts;
 use super::body::{Body, Ignored, RawBody};
 use super::error::{ApiError, Result, require};
 use super::fields::{ModelField, SamplingDefaults};
-use super::{Metrics, Queue, RequestLimits, ServiceSlot};
+use super::{Connector, Metrics, Queue, RequestLimits, ServiceSlot};
 use crate::chat::ChatFormat;
 use crate::chat::tools::ToolFormat;
 use crate::engine::Engine;
@@ -37,6 +37,8 @@ pub struct Service {
     pub limits: RequestLimits,
     pub queue: Arc<Queue>,
     pub metrics: Metrics,
+    /// Absent unless the server offers or pulls KV blocks.
+    pub connector: Option<Connector>,
     /// The silence after which a stream sends a comment.
     pub keep_alive: Duration,
 }
@@ -108,6 +110,7 @@ impl Ready {
             // The work goes on if the client leaves, so these must stay taken.
             let _held = (admission, turn);
             let mut body = body.parse(&service.limits)?;
+            body.most_tokens = (!body.has("truncate_prompt_tokens")).then(|| service.context_len());
             if let Some(model) = body.read::<ModelField>()?.model {
                 service.check_name(&model)?;
             }

@@ -54,6 +54,7 @@ pub async fn tokenize(ready: Ready, body: RawBody) -> Result<Response> {
         add_special_tokens: Option<bool>,
     }
     let prepared = ready.prepare(body, |service, body| {
+        body.most_tokens = None;
         let TokenizeFields { prompt, return_token_strs, tools } = body.read()?;
         require!(prompt.is_some() != body.has("messages"), "prompt", "give either `prompt` or `messages`");
         require!(!body.has("chat_template"), "chat_template", "clients may not send templates");

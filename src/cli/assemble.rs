@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::flags::{ServeFlags, Speculate};
 use super::metadata::{Metadata, read_tokenizer};
-use crate::api::{Metrics, Queue, Service};
+use crate::api::{Connector, Metrics, Queue, Service};
 use crate::chat::tools::ToolFormat;
 use crate::chat::{ChatFormat, TemplateSources};
 use crate::engine::{Engine, Limits, Speculation, Stepper};
@@ -64,12 +64,18 @@ pub fn assemble(
     let root = flags.model.clone();
     let names =
         if flags.served_model_name.is_empty() { vec![root.clone()] } else { flags.served_model_name.clone() };
+    let connector = flags.transfer_options()?.map(|options| {
+        let probe = stepper.probe_block().context("--kv-address and --kv-peers cannot be used")?;
+        Connector::new(options, &probe, &folder.text("config.json").ok().flatten().unwrap_or_default())
+    });
+    let connector = connector.transpose()?;
     let engine = Engine::start(stepper)?;
     Ok(Service {
         metrics: Metrics::new(&names[0], &engine),
         queue: Queue::new(flags.limits.max_queue, flags.limits.max_queue_size),
         limits: flags.limits.for_requests(),
         keep_alive: flags.life.sse_keep_alive,
+        connector,
         names,
         root,
         created: chrono::Utc::now().timestamp(),

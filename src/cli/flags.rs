@@ -9,7 +9,7 @@ use clap::{Parser, Subcommand, ValueEnum};
 
 use super::bench::BenchFlags;
 use super::metadata::read_tokenizer;
-use super::operation::{AccessFlags, LifeFlags, LimitFlags};
+use super::operation::{AccessFlags, LifeFlags, LimitFlags, TransferFlags};
 use super::perplexity::PerplexityFlags;
 use super::run::RunFlags;
 use crate::chat::tools::ToolFormat;
@@ -122,6 +122,9 @@ pub struct ServeFlags {
 
     #[command(flatten)]
     pub life: LifeFlags,
+
+    #[command(flatten)]
+    pub transfer: TransferFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

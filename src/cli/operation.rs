@@ -1,4 +1,4 @@
-//! The flags for running a server in front of other people: access, limits and life cycle.
+//! The flags for running a server in front of other people: access, limits, life cycle and peers.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use axum::http::uri::{Authority, Uri};
 use clap::Args;
+use reqwest::Url;
 
 use super::flags::{bytes, positive};
 use super::logging::LogFormat;
-use crate::api::{Access, ApiKey, RequestLimits, ServerOptions};
+use crate::api::{Access, ApiKey, RequestLimits, ServerOptions, TransferOptions};
 
 /// The JSON parser's own limit.
 const DEEPEST_JSON: i64 = 127;
@@ -93,6 +94,26 @@ pub struct LifeFlags {
     pub log_format: LogFormat,
 }
 
+#[derive(Args)]
+#[command(next_help_heading = "Prefill and decode on different replicas")]
+pub struct TransferFlags {
+    /// Offer KV blocks to decode replicas, which list this address in their --kv-peers
+    #[arg(long, value_name = "HOST:PORT", value_parser = replica)]
+    kv_address: Option<Url>,
+
+    /// The prefill replicas that KV blocks may be pulled from; they are sent this server's API key
+    #[arg(long, value_name = "ADDRESSES", value_delimiter = ',', value_parser = replica, conflicts_with = "draft_model")]
+    kv_peers: Vec<Url>,
+
+    /// The time for which an offer of blocks holds
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = seconds)]
+    kv_expiry: Duration,
+
+    /// The time after which a request stops pulling, and computes the rest of its prompt
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+    kv_timeout: Duration,
+}
+
 impl AccessFlags {
     /// Checked here, since the flag parser's errors would print it.
     pub fn key(&self) -> Result<Option<ApiKey>> {
@@ -118,10 +139,29 @@ impl LimitFlags {
 }
 
 impl super::ServeFlags {
+    /// Absent unless the server offers or pulls blocks.
+    pub fn transfer_options(&self) -> Result<Option<TransferOptions>> {
+        let TransferFlags { kv_address, kv_peers, kv_expiry, kv_timeout } = &self.transfer;
+        let options = TransferOptions {
+            address: kv_address.clone(),
+            peers: kv_peers.clone(),
+            key: self.access.key()?,
+            expiry: *kv_expiry,
+            timeout: *kv_timeout,
+        };
+        Ok((kv_address.is_some() || !kv_peers.is_empty()).then_some(options))
+    }
+
     /// For a server that listens on `address`.
     pub fn server_options(&self, address: IpAddr) -> Result<ServerOptions> {
         let (key, hosts) = (self.access.key()?, &self.access.allowed_hosts);
-        let checks_hosts = !hosts.is_empty() || key.is_none() && address.to_canonical().is_loopback();
+        let is_loopback = address.to_canonical().is_loopback();
+        if key.is_none() && !is_loopback {
+            tracing::warn!(
+                "listening on {address} with no key: anyone who can reach it can use it; set --api-key"
+            );
+        }
+        let checks_hosts = !hosts.is_empty() || key.is_none() && is_loopback;
         Ok(ServerOptions {
             access: Access {
                 key,
@@ -154,6 +194,14 @@ fn host_name(text: &str) -> Result<String, &'static str> {
     (name == "*" || name.parse().is_ok_and(is_name))
         .then(|| name.trim_end_matches('.').to_owned())
         .ok_or("expected a host name with no scheme or port, such as llm.example.com")
+}
+
+fn replica(text: &str) -> Result<Url, &'static str> {
+    let scheme = if text.contains("://") { "" } else { "http://" };
+    let is_bare = |url: &Url| url.as_str() == format!("{}/", url.origin().ascii_serialization());
+    let url = Url::parse(&format!("{scheme}{}", text.trim())).ok();
+    url.filter(|url| is_bare(url) && url.scheme().starts_with("http"))
+        .ok_or("expected an address such as prefill-0:8000 or https://prefill.example.com")
 }
 
 fn size(text: &str) -> Result<usize, &'static str> {

@@ -32,11 +32,6 @@ async fn run(flags: ServeFlags, registry: Registry) -> Result<()> {
     let (address, threads) = (listener.local_addr()?, flags.load.threads());
     let options = flags.server_options(address.ip())?;
     let has_key = options.access.key.is_some();
-    if !has_key && !address.ip().to_canonical().is_loopback() {
-        tracing::warn!(
-            "listening on {address} with no key: anyone who can reach it can use it; set --api-key"
-        );
-    }
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut signalled = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
 
@@ -82,6 +77,9 @@ fn announce(service: &Service, threads: usize, mut address: SocketAddr, has_key:
     );
     if let Some(format) = service.tool_format {
         tracing::info!("tool calls: {}", format.name());
+    }
+    if let Some(connector) = &service.connector {
+        tracing::info!("KV transfer: fingerprint {}", connector.fingerprint());
     }
     tracing::info!("serving {} on http://{address}", service.names[0]);
     if address.ip().is_unspecified() {

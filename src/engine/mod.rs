@@ -10,11 +10,12 @@ mod sequence;
 mod speculation;
 mod stepper;
 mod task;
+mod transfer;
 
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread;
 
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 pub use self::beam::most_beam_tokens;
 pub use self::channel::{Events, Outlet, channel};
@@ -22,6 +23,7 @@ pub use self::request::{Event, Failure, Finish, Output, Prompt, PromptInput, Req
 pub use self::scheduler::{Limits, Stats};
 pub use self::speculation::Speculation;
 pub use self::stepper::Stepper;
+pub use self::transfer::Prefix;
 use crate::model::ModelInfo;
 
 enum Command {
@@ -29,6 +31,7 @@ enum Command {
     /// A reader has caught up or gone, so there may be work to do.
     Wake,
     Halt,
+    Call(Box<dyn FnOnce(&mut Stepper) + Send>),
 }
 
 /// The handle to the engine's thread, which ends when the handle and all requests are dropped.
@@ -63,6 +66,17 @@ impl Engine {
             outlet.fail(Failure::EngineStopped);
         }
         events
+    }
+
+    /// Runs `work` on the engine's thread, between two steps.
+    pub async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Stepper) -> anyhow::Result<T> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let (sender, outcome) = oneshot::channel();
+        let call = |stepper: &mut Stepper| _ = sender.send(stepper::contained(|| Ok(work(stepper)?)));
+        let _ = self.commands.send(Command::Call(Box::new(call)));
+        outcome.await.unwrap_or(Err(Failure::EngineStopped))
     }
 
     pub fn is_alive(&self) -> bool {
@@ -103,6 +117,7 @@ fn run(stepper: &mut Stepper, inbox: &mpsc::Receiver<Command>, stats: &Mutex<Sta
             match command {
                 Command::Submit(request, outlet) => stepper.submit(*request, outlet),
                 Command::Wake => {}
+                Command::Call(call) => call(stepper),
                 Command::Halt => is_halted = true,
             }
         }

@@ -120,3 +120,9 @@ pub enum Failure {
     #[error("the engine has stopped")]
     EngineStopped,
 }
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Fault(format!("{error:#}"))
+    }
+}

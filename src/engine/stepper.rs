@@ -15,9 +15,9 @@ const LOGIT_ROWS: usize = 48;
 
 /// The engine without its thread.
 pub struct Stepper {
-    model: Box<dyn Model>,
+    pub(super) model: Box<dyn Model>,
     workers: Arc<Workers>,
-    scheduler: Scheduler,
+    pub(super) scheduler: Scheduler,
     /// Whether tokens that a grammar forces are appended without a step each.
     pub appends_forced: bool,
     pub speculation: Speculation,
@@ -103,8 +103,7 @@ impl Stepper {
         if self.scheduler.running.is_empty() {
             return false;
         }
-        let outcome =
-            contained(|| self.compute(&copies).map_err(|error| Failure::Fault(format!("{error:#}"))));
+        let outcome = contained(|| Ok(self.compute(&copies)?));
         let is_alone = self.scheduler.running.len() == 1;
         let forks: Vec<_> = self.scheduler.running.iter_mut().flat_map(|task| task.forks.drain(..)).collect();
         if let (Err(failure), true) = (&outcome, is_alone) {
@@ -184,7 +183,7 @@ impl Stepper {
 }
 
 /// Turns a panic into a failure.
-fn contained(work: impl FnOnce() -> Result<(), Failure>) -> Result<(), Failure> {
+pub(super) fn contained<T>(work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let message =
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());

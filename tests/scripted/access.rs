@@ -99,9 +99,18 @@ fn a_keyless_loopback_server_answers_only_local_and_listed_names() {
 }
 
 #[test]
-fn a_server_beyond_loopback_answers_any_name() {
-    let options = ServeFlags::parse_from(["serve"]).server_options([0, 0, 0, 0].into()).unwrap();
-    assert_eq!(options.access.hosts, None);
+fn a_server_beyond_loopback_answers_any_name_and_warns_if_it_has_no_key() {
+    let warns_and_checks_hosts = |address: [u8; 4], flags: &[&str]| {
+        let (flags, log) =
+            (ServeFlags::parse_from([&["serve"], flags].concat()), tempfile::NamedTempFile::new().unwrap());
+        let logger = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
+        let options =
+            tracing::subscriber::with_default(logger, || flags.server_options(address.into())).unwrap();
+        (std::fs::read_to_string(log).unwrap().contains("--api-key"), options.access.hosts.is_some())
+    };
+    assert_eq!(warns_and_checks_hosts([0, 0, 0, 0], &[]), (true, false));
+    assert_eq!(warns_and_checks_hosts([0, 0, 0, 0], &["--api-key", "k"]), (false, false));
+    assert_eq!(warns_and_checks_hosts([127, 0, 0, 1], &[]), (false, true));
 }
 
 #[test]

@@ -35,7 +35,7 @@ fn a_broken_shared_field_is_refused_by_name_on_both_routes() {
         ("alpha_presence", beams(json!({"alpha_presence": 1}))), ("logits_processors", beams(json!({"logits_processors": ["dry"]}))),
         ("best_of", json!({"best_of": 2})), ("functions", json!({"functions": []})), ("function_call", json!({"function_call": "auto"})),
         ("audio", json!({"audio": {}})), ("modalities", json!({"modalities": ["audio"]})), ("chat_template", json!({"chat_template": "x"})),
-        ("kv_transfer_params", json!({"kv_transfer_params": {}})),
+        ("kv_transfer_params", json!({"kv_transfer_params": 1})),
     ];
     for (param, fields) in cases {
         server.post(COMPLETIONS, &with(&json!({"prompt": "a"}), fields.clone())).refuses(param, param);

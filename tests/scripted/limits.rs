@@ -50,6 +50,23 @@ fn json_is_measured_outside_its_strings() {
     names(&extra(json!([[[1]]])), 400, "--max-json-depth");
     extra(json!(vec![0; 13])).json();
     names(&extra(json!(vec![0; 14])), 400, "--max-json-values");
+
+    let call = json!({"function": {"name": "f", "arguments": json!({"a": vec![0; 20]}).to_string()}});
+    let history = json!({"messages": [{"role": "assistant", "tool_calls": [call, call]}]});
+    limited(&["--max-json-values", "40"]).post(CHAT, &history).refuses("messages", "--max-json-values");
+}
+
+#[test]
+fn a_text_far_past_the_context_is_refused_unread_unless_it_is_to_be_cut_or_counted() {
+    let (server, text) = (limited(&[]), "ab ".repeat(100_000));
+    let prompt = short(json!({"prompt": text}));
+    server.post(COMPLETIONS, &prompt).refuses("prompt", "about 300000 tokens");
+    server.post(CHAT, &user(&text)).refuses("messages", "context of 1024");
+    server
+        .post(COMPLETIONS, &short(json!({"prompt": [&text[..1025], "a"]})))
+        .refuses("prompt", "has 1025 tokens");
+    assert_eq!(server.post("/tokenize", &user(&text)).json()["count"], 300_003);
+    server.post(COMPLETIONS, &with(&prompt, json!({"truncate_prompt_tokens": 5}))).json();
 }
 
 #[test]

@@ -175,6 +175,19 @@ impl Model for Scripted {
         Ok(())
     }
 
+    fn export_block(&self, block: BlockId) -> anyhow::Result<Vec<u8>> {
+        Ok(self.slots[block as usize * 4..][..4]
+            .iter()
+            .flat_map(|slot| slot.unwrap().to_le_bytes())
+            .collect())
+    }
+
+    fn import_block(&mut self, block: BlockId, bytes: &[u8]) -> anyhow::Result<()> {
+        let tokens = bytes.as_chunks().0.iter().map(|&bytes| Some(TokenId::from_le_bytes(bytes)));
+        self.slots[block as usize * 4..][..4].copy_from_slice(&Vec::from_iter(tokens));
+        Ok(())
+    }
+
     fn copy_block(&mut self, from: BlockId, to: BlockId) -> anyhow::Result<()> {
         self.slots.copy_within(from as usize * 4..from as usize * 4 + 4, to as usize * 4);
         Ok(())

@@ -215,6 +215,19 @@ fn prompts_are_read_in_large_chunks_alone_and_in_small_ones_beside_a_stream() {
 }
 
 #[test]
+fn a_flood_of_short_requests_does_not_starve_a_long_prompt() {
+    // The long prompt needs most of the cache, which the short ones alone would never leave free.
+    let mut rig = Rig::plain(60, Limits { sequences: 16, batch_tokens: 16 }, true);
+    let mut flood: Vec<_> = (0..16).map(|first| rig.submit(&job(3, first, 5 + first as usize))).collect();
+    let mut long = rig.submit(&job(200, 100, 1));
+    for first in 0..60 {
+        flood.push(rig.submit(&job(3, first, 20)));
+        rig.step();
+    }
+    assert!(long.read().has_ended && rig.0.stats().waiting > 0);
+}
+
+#[test]
 fn requests_that_arrive_together_compute_their_prefix_once() {
     let mut rig = Rig::roomy();
     let _clients: Vec<_> = (0..8)

@@ -1,5 +1,6 @@
 //! The whole server, in this process, around a scripted model.
 
+use std::net::TcpListener;
 use std::sync::Arc;
 
 use clap::Parser;
@@ -59,6 +60,7 @@ impl Setup {
         )
     }
 
+    /// `:PORT` stands for the server's own port.
     pub fn flags(mut self, flags: &[&str]) -> Self {
         self.flags.extend(flags.iter().map(|&flag| flag.to_owned()));
         self
@@ -77,15 +79,16 @@ impl Setup {
         self.files
             .iter()
             .for_each(|(name, content)| std::fs::write(folder.path().join(name), content).unwrap());
-        let flags = ServeFlags::parse_from(
-            ["serve", "scripted"].into_iter().chain(self.flags.iter().map(String::as_str)),
-        );
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = format!(":{}", listener.local_addr().unwrap().port());
+        let flags = self.flags.iter().map(|flag| flag.replace(":PORT", &port));
+        let flags = ServeFlags::parse_from(["serve", "scripted"].map(str::to_owned).into_iter().chain(flags));
         let mut model = Scripted::new(self.script, self.blocks);
         (self.adjust)(&mut model);
         let log = Arc::clone(&model.log);
         let service =
             assemble(&flags, &Folder::new(folder.path()), self.registry, |_| Ok(Box::new(model))).unwrap();
-        let server = Server { log, ..Server::listen(&flags) };
+        let server = Server { log, ..Server::listen(listener, &flags) };
         assert!(server.slot.set(Arc::new(service)).is_ok());
         server
     }
@@ -107,13 +110,14 @@ impl Server {
 
     /// A server whose model has not loaded yet.
     pub fn loading() -> Self {
-        Self::listen(&ServeFlags::parse_from(["serve"]))
+        Self::listen(TcpListener::bind("127.0.0.1:0").unwrap(), &ServeFlags::parse_from(["serve"]))
     }
 
-    fn listen(flags: &ServeFlags) -> Self {
+    fn listen(listener: TcpListener, flags: &ServeFlags) -> Self {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) }).unwrap();
         let (client, slot) = (Client { port: listener.local_addr().unwrap().port() }, ServiceSlot::default());
         let options = flags.server_options(listener.local_addr().unwrap().ip()).unwrap();
         let stop = Arc::<Notify>::default();

@@ -74,7 +74,7 @@ pub fn rest(mut socket: TcpStream) -> String {
 }
 
 impl Client {
-    fn agent() -> ureq::Agent {
+    pub fn agent() -> ureq::Agent {
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
         config.timeout_global(Some(Duration::from_secs(600))).build().into()
     }

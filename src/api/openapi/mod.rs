@@ -14,17 +14,19 @@ use super::fields::{DeliveryFields, GenerationFields, ModelField, SamplingFields
 use super::messages::ConversationFields;
 use super::responses::{self, ResponseFields};
 use super::tools::ToolFields;
+use super::transfer::TransferFields;
 use super::utility::{DetokenizeFields, TokenizeFields};
 
 /// Gives the schema of each field in one struct.
 type Group = fn(&mut SchemaGenerator) -> Map<String, Value>;
 
-const GENERATING: [Group; 5] = [
+const GENERATING: [Group; 6] = [
     fields::<ModelField>,
     fields::<SamplingFields>,
     fields::<GenerationFields>,
     fields::<ConstraintFields>,
     fields::<DeliveryFields>,
+    fields::<TransferFields>,
 ];
 
 pub async fn document() -> Json<&'static Value> {

@@ -36,11 +36,17 @@ pub async fn create(ready: Ready, body: RawBody) -> Result<Response> {
     let mut chunks = generation.chunks();
 
     if !asked.is_streamed {
-        while let Some(chunk) = chunks.next().await {
-            builder.absorb(&chunk?);
+        let mut offer = None;
+        while let Some(mut chunk) = chunks.next().await.transpose()? {
+            builder.absorb(&chunk);
             builder.take_events();
+            offer = offer.or(Some(chunk["kv_transfer_params"].take()).filter(Value::is_object));
         }
-        return Ok(ignored.add_to(Json(builder.response()).into_response()));
+        let mut response = builder.response();
+        if let Some(offer) = offer {
+            response["kv_transfer_params"] = offer;
+        }
+        return Ok(ignored.add_to(Json(response).into_response()));
     }
     let opening = stream::iter(builder.take_events());
     let rest = chunks.flat_map(move |chunk| {

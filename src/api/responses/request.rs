@@ -139,10 +139,8 @@ fn refuse_unsupported(body: &mut Body) -> Result<()> {
     for (in_chat, here) in RENAMED {
         require!(!body.has(in_chat), in_chat, "belongs to /v1/chat/completions; here it is in `{here}`");
     }
-    for name in ["stream_options", "kv_transfer_params"] {
-        if body.take(name).is_some() {
-            body.ignore(name);
-        }
+    if body.take("stream_options").is_some() {
+        body.ignore("stream_options");
     }
     Ok(())
 }

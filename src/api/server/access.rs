@@ -27,6 +27,10 @@ impl ApiKey {
         (!text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic())).then(|| Self(text.to_owned()))
     }
 
+    pub(in crate::api) fn authorize(&self, request: reqwest::RequestBuilder) -> reqwest::RequestBuilder {
+        request.bearer_auth(&self.0)
+    }
+
     /// Compares digests, so that the time tells nothing of the key's length either.
     fn matches(&self, offered: &str) -> bool {
         let [own, offered] = [&self.0, offered].map(|key| blake3::hash(key.as_bytes()));

@@ -1,0 +1,125 @@
+"""The soak's traffic: seeded requests that mix every feature of a text model. Not run by itself."""
+
+import base64
+import io
+import random
+import struct
+import zipfile
+
+from calls import CHAT, COMPLETIONS, Json
+
+# Of the soak's model, for prompt embeddings.
+HIDDEN_SIZE = 576
+WORDS = [
+    "harbour",
+    "lamp",
+    "winter",
+    "seven",
+    "café",
+    "走",
+    "river",
+    "🙂",
+    "engine",
+    "paper",
+    "quiet",
+    "north",
+]
+
+
+def request(number: int) -> tuple[str, Json]:
+    """The path and the body of request `number`, always the same."""
+    dice = random.Random(number)
+    # A few long prefixes are shared, so that the prefix cache is used and outgrown.
+    shared = _text(random.Random(dice.randrange(12)), 40) if dice.random() < 0.4 else ""
+    text = shared + _text(dice, dice.choice([2, 4, 8, 8, 30]))
+    body: Json = {"seed": number, "stream": dice.random() < 0.5, "priority": dice.choice([0] * 19 + [-1])}
+    length = dice.choice([4, 16, 16, 40, 80])
+    body |= dice.choice(_samplers(dice))
+    kind = dice.choice(
+        ["completion"] * 5 + ["chat"] * 4 + ["tools", "beams", "scoring", "embeds", "responses"]
+    )
+    messages = [{"role": "user", "content": text}]
+    if kind == "responses":
+        return "/v1/responses", body | {"input": text, "max_output_tokens": length}
+    body["max_tokens"] = length
+    if kind == "chat":
+        return CHAT, body | dice.choice(_endings(dice)) | {"messages": messages, "logprobs": True}
+    if kind == "tools":
+        tool = {"type": "function", "function": {"name": dice.choice("fgh"), "parameters": _schema(dice)}}
+        choice = dice.choice(["auto", "required"])
+        return CHAT, body | {"messages": messages, "tools": [tool], "tool_choice": choice, "max_tokens": 40}
+    if kind == "beams":
+        return COMPLETIONS, {"prompt": text, "use_beam_search": True, "n": 3, "max_tokens": 6, "logprobs": 0}
+    if kind == "scoring":
+        return COMPLETIONS, body | {"prompt": text, "echo": True, "logprobs": 2, "max_tokens": 0}
+    if kind == "embeds":
+        return COMPLETIONS, body | {"prompt_embeds": _embeddings(dice, rows=5)}
+    shape: list[Json] = [{}, {}, {"n": 3}, {"prompt": [text, text + "!"]}, {"cache_salt": dice.choice("ab")}]
+    return COMPLETIONS, body | {"prompt": text, "logprobs": 1} | dice.choice(shape) | dice.choice(
+        _endings(dice)
+    )
+
+
+def _text(dice: random.Random, words: int) -> str:
+    return " ".join(dice.choices(WORDS, k=words)) + ". "
+
+
+def _samplers(dice: random.Random) -> list[Json]:
+    return [
+        {"temperature": 0},
+        {"temperature": 0.8, "top_p": 0.9, "top_k": 40, "min_p": 0.02},
+        {"repetition_penalty": 1.2, "frequency_penalty": 0.5, "presence_penalty": 0.5},
+        {"alpha_presence": 0.5, "alpha_frequency": 0.5, "top_p": 0.9, "lambda_decay": 0.9},
+        {"logit_bias": {str(dice.randrange(1000)): 5}, "bad_words": ["the", "a lamp"]},
+        {"logits_processors": ["dry"]},
+    ]
+
+
+def _endings(dice: random.Random) -> list[Json]:
+    return [
+        {},
+        {"ignore_eos": True},
+        {"stop": ["\n\n", dice.choice(WORDS)], "min_tokens": 3},
+        {"guided_regex": f"[a-z ]{{3,{dice.randrange(10, 90)}}}\\."},
+        {"guided_choice": dice.sample(WORDS, 3)},
+        {"guided_grammar": 'root ::= "(" root ")" | [0-9]+'},
+        {"guided_json": _schema(dice)},
+        {"guided_json": _schema(dice), "finish_in_budget": True, "max_tokens": 30},
+    ]
+
+
+def _schema(dice: random.Random) -> Json:
+    properties = {
+        dice.choice(WORDS): {"type": "string"},
+        "n": {"type": "integer", "maximum": dice.randrange(999)},
+    }
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": [*properties],
+        "additionalProperties": False,
+    }
+
+
+def _embeddings(dice: random.Random, rows: int) -> str:
+    """What `torch.save` writes for a float matrix, without needing PyTorch."""
+
+    def text(value: str) -> bytes:
+        return b"X" + struct.pack("<I", len(value)) + value.encode()
+
+    def whole(value: int) -> bytes:
+        return b"J" + struct.pack("<i", value)
+
+    count = rows * HIDDEN_SIZE
+    storage = (
+        b"(" + text("storage") + b"ctorch\nFloatStorage\n" + text("0") + text("cpu") + whole(count) + b"tQ"
+    )
+    view = whole(0) + whole(rows) + whole(HIDDEN_SIZE) + b"\x86" + whole(HIDDEN_SIZE) + whole(1) + b"\x86"
+    call = b"ctorch._utils\n_rebuild_tensor_v2\n(" + storage + view + b"\x89ccollections\nOrderedDict\n)RtR"
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("archive/data.pkl", b"\x80\x02" + call + b".")
+        archive.writestr(
+            "archive/data/0", struct.pack(f"<{count}f", *(dice.gauss(0, 0.1) for _ in range(count)))
+        )
+    return base64.b64encode(file.getvalue()).decode()

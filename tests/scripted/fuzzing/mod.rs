@@ -1,0 +1,57 @@
+//! Fuzz targets for the parsers. `scripts/fuzz` runs them under libFuzzer; here they run their seeds.
+//!
+//! An input's first byte picks a route, a format or a kind of file. A target panics at a fault.
+
+mod requests;
+mod tensors;
+mod tool_calls;
+mod transfer;
+
+use std::sync::LazyLock;
+
+use serde_json::Value;
+
+use crate::server::Server;
+
+pub struct Target {
+    pub name: &'static str,
+    pub seeds: fn() -> Vec<Vec<u8>>,
+    /// Returns whether the input was accepted.
+    pub run: fn(&[u8]) -> bool,
+}
+
+pub const TARGETS: [Target; 4] = [
+    Target { name: "requests", seeds: requests::seeds, run: requests::run },
+    Target { name: "tool_calls", seeds: tool_calls::seeds, run: tool_calls::run },
+    Target { name: "tensors", seeds: tensors::seeds, run: tensors::run },
+    Target { name: "transfer", seeds: transfer::seeds, run: transfer::run },
+];
+
+fn seed(kind: usize, document: &Value) -> Vec<u8> {
+    [&[kind as u8], document.to_string().as_bytes()].concat()
+}
+
+/// The reply's text, if it is a success. Anything else must be the client's fault, in OpenAI's shape.
+fn send(server: &Server, path: &str, body: &[u8]) -> Option<String> {
+    // A connection for each input would use up the machine's ports.
+    static AGENT: LazyLock<ureq::Agent> = LazyLock::new(crate::support::Client::agent);
+    let mut response = AGENT.post(format!("http://127.0.0.1:{}{path}", server.port)).send(body).unwrap();
+    let text =
+        String::from_utf8_lossy(&response.body_mut().with_config().read_to_vec().unwrap()).into_owned();
+    server.log.lock().unwrap().clear();
+    assert!(!text.contains(r#""type":"server_error""#), "{text}");
+    if !response.status().is_success() {
+        assert_eq!(text.parse::<Value>().unwrap()["error"]["type"], "invalid_request_error");
+    }
+    response.status().is_success().then_some(text)
+}
+
+#[test]
+fn every_seed_is_accepted_and_half_of_one_does_no_harm() {
+    for Target { name, seeds, run } in TARGETS {
+        for seed in seeds() {
+            assert!(run(&seed), "{name}: {}", String::from_utf8_lossy(&seed));
+            run(&seed[..seed.len() / 2]);
+        }
+    }
+}
