@@ -4,6 +4,7 @@ import http.client
 import json
 import re
 import socket
+import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -50,13 +51,18 @@ def post(url: str, path: str, body: Json) -> list[Json]:
     """The chunks of a stream, or a whole reply as one chunk."""
     text = read(url, path, body)
     if not body.get("stream"):
-        return [json.loads(text)]
+        return [json.loads(text, parse_float=_single)]
     events = re.findall(r"^data: (.*)$", text, re.MULTILINE)
-    chunks = [json.loads(event) for event in events if event != "[DONE]"]
+    chunks = [json.loads(event, parse_float=_single) for event in events if event != "[DONE]"]
     is_whole = events and (events[-1] == "[DONE]" or "response" in chunks[-1])
     if not is_whole or any(chunk.get("error") or chunk.get("type") == "response.failed" for chunk in chunks):
         raise Failed(500, text[-300:])
     return chunks
+
+
+def _single(text: str) -> float:
+    """Logprobs are f32. The router parses and writes them again, which can move an f64's last digit."""
+    return float(struct.unpack("f", struct.pack("f", float(text)))[0])
 
 
 def choices(chunks: list[Json]) -> str:

@@ -50,7 +50,9 @@ def fleet(binary: str, model: str, is_split: bool, port: int = 0) -> Iterator[Fl
         command += ["--host", "127.0.0.1", "--port", str(port), "--log-level", "error"]
         command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())]
         command += ["--worker-startup-check-interval", "1", "--health-check-interval-secs", "1"]
-        router = stack.enter_context(subprocess.Popen(command))
+        # In a split, the router sends this in place of the client's key.
+        environment = os.environ | {"OPENAI_API_KEY": KEY}
+        router = stack.enter_context(subprocess.Popen(command, env=environment))
         stack.callback(router.kill)
         _await_service(url := f"http://127.0.0.1:{port}", model)
         yield Fleet(url, (first, second))

@@ -21,7 +21,7 @@ from soak_requests import request
 
 # The model has no tool format of its own.
 FLAGS = (SMALL_MODEL, "--api-key", KEY, "--tool-call-parser", "hermes", "--max-model-len", "1024")
-SMALL_CACHE = ("--kv-cache-size", "64MiB")
+SMALL_CACHE = ("--kv-cache-size", "48MiB")
 WARM_UP_SHARE = 0.2
 MEMORY_WINDOWS = 8
 MEMORY_TOLERANCE = 0.05

@@ -33,11 +33,10 @@ def request(number: int) -> tuple[str, Json]:
     shared = _text(random.Random(dice.randrange(12)), 40) if dice.random() < 0.4 else ""
     text = shared + _text(dice, dice.choice([2, 4, 8, 8, 30]))
     body: Json = {"seed": number, "stream": dice.random() < 0.5, "priority": dice.choice([0] * 19 + [-1])}
-    length = dice.choice([4, 16, 16, 40, 80])
+    length = dice.choice([4, 8, 16, 16, 40, 120])
     body |= dice.choice(_samplers(dice))
-    kind = dice.choice(
-        ["completion"] * 5 + ["chat"] * 4 + ["tools", "beams", "scoring", "embeds", "responses"]
-    )
+    rare = ["tools", "beams", "scoring", "embeds", "responses"]
+    kind = dice.choice(["completion"] * 10 + ["chat"] * 8 + rare * 2 + ["crowd"])
     messages = [{"role": "user", "content": text}]
     if kind == "responses":
         return "/v1/responses", body | {"input": text, "max_output_tokens": length}
@@ -54,6 +53,9 @@ def request(number: int) -> tuple[str, Json]:
         return COMPLETIONS, body | {"prompt": text, "echo": True, "logprobs": 2, "max_tokens": 0}
     if kind == "embeds":
         return COMPLETIONS, body | {"prompt_embeds": _embeddings(dice, rows=5)}
+    if kind == "crowd":
+        # Admission leaves no room for forks to grow, so these are what preempts.
+        return COMPLETIONS, body | {"prompt": text, "n": 8, "max_tokens": 70, "ignore_eos": True}
     shape: list[Json] = [{}, {}, {"n": 3}, {"prompt": [text, text + "!"]}, {"cache_salt": dice.choice("ab")}]
     return COMPLETIONS, body | {"prompt": text, "logprobs": 1} | dice.choice(shape) | dice.choice(
         _endings(dice)

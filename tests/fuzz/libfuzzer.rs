@@ -36,7 +36,9 @@ fn prepare() {
     }
 }
 
-fuzz_target!(init: prepare(), |input: &[u8]| _ = (TARGET.run)(input));
+fuzz_target!(init: prepare(), |input: &[u8]| {
+    (TARGET.run)(input);
+});
 
 fuzz_mutator!(|input: &mut [u8], len: usize, most: usize, seed: u32| {
     match PARTS.mutate(&input[..len], seed).filter(|mutant| mutant.len() <= most) {
