@@ -5,7 +5,11 @@ use serde_json::{Map, Value};
 
 /// Parses a document, with or without a byte-order mark.
 pub fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
-    serde_json::from_slice(bytes.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(bytes))
+    // Of UTF-16, which Windows tools write, the parser would say only that it expected a value.
+    let text = str::from_utf8(bytes).ok().filter(|_| !bytes.iter().take(2).any(|&byte| byte == 0));
+    let text =
+        text.ok_or_else(|| serde::de::Error::custom("it is not in UTF-8; save it in that encoding"))?;
+    serde_json::from_str(text.trim_start_matches('\u{FEFF}'))
 }
 
 /// Puts `null` for the `Infinity`, `-Infinity` and `NaN` that Python writes into JSON.
@@ -31,7 +35,7 @@ pub fn tidy(fields: &mut Map<String, Value>) {
     fields.values_mut().for_each(round_whole_numbers);
 }
 
-fn round_whole_numbers(value: &mut Value) {
+pub fn round_whole_numbers(value: &mut Value) {
     const LARGEST_EXACT: f64 = (1u64 << 53) as f64;
     if let Value::Array(items) = value {
         items.iter_mut().for_each(round_whole_numbers);

@@ -85,8 +85,14 @@ impl Constraint {
             Self::Choice(choices) => {
                 lark.terminal(&Lark::any_of(choices.iter().map(|choice| Lark::literal(choice))))
             }
-            Self::Grammar(source) if gbnf::is_gbnf(source) => return gbnf::convert(source),
-            Self::Grammar(source) => return user_lark::adopt(source, compiler),
+            Self::Grammar(source) => {
+                let source = source.trim_start_matches('\u{FEFF}');
+                return if gbnf::is_gbnf(source) {
+                    gbnf::convert(source)
+                } else {
+                    user_lark::adopt(source, compiler)
+                };
+            }
             Self::StructuralTag(tag) => {
                 Schema::check_depth(tag)?;
                 lark = Lark::with_markers(self.markers(compiler.tokenizer()));

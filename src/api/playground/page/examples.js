@@ -38,7 +38,7 @@ export const EXAMPLES = [
     title: "Fit a pattern",
     about: "A date, held to a regex",
     mode: "chat",
-    prompt: "On what date did people first land on the Moon? Answer as YYYY-MM-DD.",
+    prompt: "The lease began on March 3rd, 2021. Write that date as YYYY-MM-DD.",
     sides: [
       { temperature: "0", constraint: "regex", "structured_outputs.regex": "[0-9]{4}-[0-9]{2}-[0-9]{2}" },
     ],
@@ -58,7 +58,7 @@ export const EXAMPLES = [
     sides: [{ temperature: "0", tools: pretty([{ type: "function", function: WEATHER }]) }],
   },
   {
-    title: "Break a loop",
+    title: "Curb repetition",
     about: "With and without a penalty",
     mode: "completion",
     prompt: "The old bridge was",

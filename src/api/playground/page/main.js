@@ -149,7 +149,10 @@ composer.form.addEventListener("submit", (event) => {
   if (running && event.submitter === send) running.abort();
   else submit();
 });
-addEventListener("keydown", ({ key }) => key === "Escape" && running?.abort());
+addEventListener("keydown", ({ key, target }) => {
+  const closesSomething = target instanceof Element && target.closest("dialog, aside, .tokens");
+  if (key === "Escape" && !closesSomething) running?.abort();
+});
 again.addEventListener("click", () => begin(turns().at(-1)?.prompt, turns().length - 1));
 clear.addEventListener("click", () => {
   turns().length = 0;

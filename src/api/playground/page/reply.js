@@ -67,7 +67,8 @@ export class Reply {
       const received = this.choices.reduce((sum, choice) => sum + choice.tokens.items.length, 0);
       const tokens = chunk.usage?.completion_tokens ?? received;
       const endings = new Set(this.choices.map((choice) => choice.ending).filter(Boolean));
-      this.figures.textContent = [...clock.read(tokens, body.stream), ...endings].join(" · ");
+      const figures = body.max_tokens === 0 ? ["scored"] : [...clock.read(tokens, body.stream), ...endings];
+      this.figures.textContent = figures.join(" · ");
       if (chunk.usage) this.figures.title = promptFigures(chunk.usage);
     }
   }

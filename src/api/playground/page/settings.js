@@ -105,6 +105,7 @@ compare.addEventListener("change", () => {
   if (!hasCompared) sides[1].entries = sides[0].entries;
   hasCompared = true;
   shownSide.value = "B";
+  if (compare.checked) setOpen(true);
   showSide();
 });
 shownSide.element.addEventListener("change", showSide);

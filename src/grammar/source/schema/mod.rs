@@ -91,6 +91,7 @@ impl Schema {
         let subschemas = subschemas(source)?;
         for Subschema { pointer, targets } in &subschemas {
             let Some(Value::Object(keywords)) = schema.value.pointer_mut(pointer) else { continue };
+            numbers::round_counts(keywords);
             numbers::narrow_bounds(keywords);
             numbers::narrow_short_range(keywords);
             for (keyword, reason) in faults(keywords, old_draft, targets) {

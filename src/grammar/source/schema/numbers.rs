@@ -5,10 +5,18 @@ use serde_json::{Map, Value};
 use super::children;
 
 pub const BOUNDS: [&str; 4] = ["minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum"];
+const COUNTS: [&str; 6] =
+    ["minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"];
 /// From here on, several integers share one `f64`.
 const FIRST_INEXACT: f64 = (1u64 << 53) as f64;
 /// The whole part of a bound must fit an `i64`.
 const LARGEST_BOUND: f64 = 9.223_372_036_854e18;
+
+/// JSON Schema takes `2.0` for an integer, and llguidance does not.
+pub fn round_counts(keywords: &mut Map<String, Value>) {
+    let counts = keywords.iter_mut().filter(|(keyword, _)| COUNTS.contains(&keyword.as_str()));
+    counts.for_each(|(_, count)| crate::json::round_whole_numbers(count));
+}
 
 /// Moves large bounds inwards, past any rounding, so that all they admit is valid.
 pub fn narrow_bounds(keywords: &mut Map<String, Value>) {
