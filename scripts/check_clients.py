@@ -1,0 +1,33 @@
+"""Drives the default model with the programs that people really use. Each file in `clients/` is one.
+
+python scripts/check_clients.py target/release/sconce [CLIENT...]
+
+Needs `scripts/requirements.txt`, Chromium on the path, and `scripts/package.json` installed in NODE_PATH.
+"""
+
+import importlib
+import os
+import sys
+import time
+
+from clients.common import BINARY_VARIABLE, KEY
+from serving import serving
+
+CLIENTS = ["openai_python", "openai_node", "lang_chain", "front_ends", "harness", "description", "playground"]
+
+
+def main() -> None:
+    binary, *names = sys.argv[1:]
+    os.environ[BINARY_VARIABLE] = binary
+    with serving(binary, "--api-key", KEY) as server:
+        for name in names or CLIENTS:
+            module = importlib.import_module(f"clients.{name}")
+            for title, check in list(vars(module).items()):
+                if title.startswith("check_"):
+                    start = time.monotonic()
+                    check(server.url)
+                    print(f"{name}.{title} passed in {time.monotonic() - start:.1f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""lm-evaluation-harness, on the small tasks in `task/`, against what it gave through Transformers.
+
+`scripts/references/harness_scores.py` records that.
+"""
+
+import json
+import os
+import platform
+import tempfile
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from serving import serving
+
+from .common import BINARY_VARIABLE, KEY, MODEL
+
+TASK = Path(__file__).parent / "task"
+RECORD = TASK / "transformers.json"
+TOLERANCE = 0.01
+
+
+def evaluate(backend: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The accuracies, the log-likelihood of every choice, and the written answers."""
+    with tempfile.TemporaryDirectory() as cache:
+        # The libraries read these as they are imported.
+        os.environ |= {"HF_DATASETS_CACHE": cache, "HF_UPDATE_DOWNLOAD_COUNTS": "0", "TQDM_DISABLE": "1"}
+        import lm_eval
+        from lm_eval.tasks import TaskManager
+
+        data = {
+            "dataset_path": "json",
+            "dataset_kwargs": {"data_files": {"test": str(TASK / "questions.jsonl")}},
+        }
+        asking = {**data, "test_split": "test", "doc_to_text": "Question: {{question}}\nAnswer:"}
+        choosing = {"output_type": "multiple_choice", "doc_to_choice": "choices", "doc_to_target": "answer"}
+        writing = {
+            "output_type": "generate_until",
+            "doc_to_target": "{{choices[answer]}}",
+            "generation_kwargs": {"until": ["\n", "."], "max_gen_toks": 6, "do_sample": False},
+            "metric_list": [{"metric": "exact_match", "aggregation": "mean", "higher_is_better": True}],
+        }
+        tasks = [{"task": "choose", **asking, **choosing}, {"task": "write", **asking, **writing}]
+        manager = TaskManager(include_defaults=False)
+        run: Any = lm_eval.simple_evaluate(
+            backend, arguments, tasks=tasks, task_manager=manager, bootstrap_iters=0
+        )
+    samples = {
+        task: sorted(run["samples"][task], key=lambda sample: sample["doc_id"]) for task in run["samples"]
+    }
+    return {
+        "accuracy": {name: run["results"]["choose"][f"{name},none"] for name in ("acc", "acc_norm")},
+        "loglikelihoods": [
+            round(score, 5) for sample in samples["choose"] for score, _ in sample["filtered_resps"]
+        ],
+        "answers": [sample["filtered_resps"][0] for sample in samples["write"]],
+    }
+
+
+def differences(url: str) -> list[float]:
+    """Asserts equal accuracies and answers, and gives the relative difference of each log-likelihood."""
+    os.environ["OPENAI_API_KEY"] = KEY
+    arguments = {"model": MODEL, "base_url": f"{url}/v1/completions", "tokenizer_backend": "huggingface"}
+    ours = evaluate("local-completions", {**arguments, "batch_size": 16})
+    theirs = json.loads(RECORD.read_text())
+    assert (ours["accuracy"], ours["answers"]) == (theirs["accuracy"], theirs["answers"]), ours
+    pairs = zip(ours["loglikelihoods"], theirs["loglikelihoods"], strict=True)
+    shares = [abs(own / other - 1) for own, other in pairs]
+    print(f"{ours['accuracy']}; log-likelihoods are off by {mean(shares):.2%}, at worst {max(shares):.2%}")
+    return shares
+
+
+def check_mean_on_default_kernels(url: str) -> None:
+    """Where the CPU has bf16 products these round their inputs, which single scores show."""
+    assert mean(differences(url)) < TOLERANCE
+
+
+def check_each_on_f32_kernels(_: str) -> None:
+    kernels = "avx2" if platform.machine() == "x86_64" else "generic"
+    with serving(os.environ[BINARY_VARIABLE], "--kernels", kernels) as server:
+        assert max(differences(server.url)) < TOLERANCE
