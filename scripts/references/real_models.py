@@ -1,11 +1,12 @@
-"""Record token ids, logprobs and generations of the two test models in tests/fixtures/real/.
+"""Record token ids, logprobs and generations of the test models in tests/fixtures/real/.
 
-Run with torch and transformers installed: python scripts/references/real_models.py
+Run with torch and transformers installed: python scripts/references/real_models.py [NAME...]
 """
 
 import copy
 import json
 import re
+import sys
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any
@@ -19,6 +20,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenize
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GRANITE = "ibm-granite/granite-4.0-350m"
+GPT2 = "openai-community/gpt2"
 GREEDY_STEPS = 24
 BEAMS = 4
 # Choices closer than these could go either way under a different rounding, so such cases are skipped.
@@ -161,8 +163,9 @@ def record(name: str, chats: list[Json]) -> Json:
 def main() -> None:
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    write_json(FIXTURES / "real" / "granite.json", record(GRANITE, CHATS + TOOL_CHATS))
-    write_json(FIXTURES / "real" / "smollm2.json", record(SMOLLM2, CHATS))
+    models = {"granite": (GRANITE, CHATS + TOOL_CHATS), "smollm2": (SMOLLM2, CHATS), "gpt2": (GPT2, [])}
+    for name in sys.argv[1:] or models:
+        write_json(FIXTURES / "real" / f"{name}.json", record(*models[name]))
 
 
 if __name__ == "__main__":

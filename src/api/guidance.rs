@@ -63,6 +63,8 @@ pub fn compile(
         )
     };
     let mut readers = Readers { reasoning: ReasoningSplitter::new(reasoning), calls: None };
+    // Under a constraint the text is exactly what matched it.
+    readers.reasoning.drops_first_space = constraint.is_none() && service.tokenizer.strips_leading_space();
     let guide = match (offer, constraint) {
         (None, None) => None,
         (None, Some((param, constraint))) => {

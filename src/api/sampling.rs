@@ -174,7 +174,8 @@ fn spellings(service: &Service, words: &[String]) -> Result<Vec<Vec<TokenId>>> {
         require!(!word.is_empty(), "bad_words", "no word may be empty");
         let bare = Some(word.trim_start_matches(' ')).filter(|bare| !bare.is_empty()).unwrap_or(word);
         for text in [word, bare, &format!(" {bare}")] {
-            spellings.push(service.encode("bad_words", text, false)?);
+            spellings
+                .push(service.checked_tokens("bad_words", text, || service.tokenizer.encode_piece(text))?);
         }
     }
     spellings.sort_unstable();

@@ -14,6 +14,8 @@ pub struct ReasoningSplitter {
     state: State,
     /// Text that may yet turn out to be a marker.
     held: String,
+    /// SentencePiece starts a text with a space that is not part of it.
+    pub drops_first_space: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -32,7 +34,7 @@ impl ReasoningSplitter {
             Reasoning::Optional => State::Start,
             Reasoning::Off => State::Rest,
         };
-        Self { state, held: String::new() }
+        Self { state, held: String::new(), drops_first_space: false }
     }
 
     pub fn push(&mut self, text: &str) -> Split {
@@ -43,6 +45,7 @@ impl ReasoningSplitter {
                 (self.state, text) = (State::Reasoning, rest);
             } else if !THINK_OPEN.starts_with(text) {
                 self.state = State::Rest;
+                text = text.strip_prefix(' ').filter(|_| self.drops_first_space).unwrap_or(text);
             }
         }
         if self.state == State::Reasoning {

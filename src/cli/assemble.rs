@@ -49,6 +49,7 @@ pub fn assemble(
     let limits = Limits { sequences: flags.max_num_seqs, batch_tokens: flags.max_num_batched_tokens };
     let speculation = match (&flags.draft_model, flags.speculate) {
         (Some(name), _) => {
+            ensure_drafts(model.as_ref(), &flags.model)?;
             ensure!(
                 model.info().free_rows > 1,
                 "--draft-model needs the tuned kernels; drop it or --kernels portable"
@@ -107,11 +108,21 @@ fn load_draft_model(
         "{name} has other tokens than {}; give --draft-model a model of the same family",
         flags.model
     );
-    model::load(
+    let model = model::load(
         &folder,
         &LoadOptions { blocks: Some(blocks), context_len: None, ..flags.load.load_options(&folder)? },
         workers,
-    )
+    )?;
+    ensure_drafts(model.as_ref(), name)?;
+    Ok(model)
+}
+
+fn ensure_drafts(model: &dyn Model, name: &str) -> Result<()> {
+    ensure!(
+        model.info().drops_tails,
+        "{name} is a Mamba, which cannot take back a wrong guess; drop --draft-model"
+    );
+    Ok(())
 }
 
 fn read_template(flag: &str) -> Result<String> {

@@ -36,7 +36,13 @@ async fn run(flags: ServeFlags, registry: Registry) -> Result<()> {
     let mut signalled = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
 
     let (slot, (stop, stopped)) = (ServiceSlot::default(), tokio::sync::oneshot::channel());
-    let server = tokio::spawn(api::serve(listener, Arc::clone(&slot), options, async { _ = stopped.await }));
+    // A start that fails drops the sender, and that is no shutdown to announce.
+    let stopped = async {
+        if stopped.await.is_err() {
+            std::future::pending().await
+        }
+    };
+    let server = tokio::spawn(api::serve(listener, Arc::clone(&slot), options, stopped));
     let loading = tokio::task::spawn_blocking(move || load(&flags, registry));
     let service = tokio::select! {
         service = loading => Arc::new(service.context("loading the model met a bug")??),
@@ -75,6 +81,12 @@ fn announce(service: &Service, threads: usize, mut address: SocketAddr, has_key:
         info.blocks * info.block_tokens,
         info.context_len,
     );
+    if !info.reuses_prefixes && !info.drops_tails {
+        tracing::info!(
+            "a recurrent model, with states for {} sequences: no prefix cache, speculation or KV transfer",
+            info.blocks
+        );
+    }
     if let Some(format) = service.tool_format {
         tracing::info!("tool calls: {}", format.name());
     }

@@ -58,19 +58,9 @@ impl Vocabulary {
         tokens
     }
 
-    /// The last tokens of `context` followed by `text`, if they spell exactly `text`.
     fn split_after(&self, context: &str, text: &str, markers: &[TokenId]) -> Option<Vec<TokenId>> {
-        let mut tokens = self.tokenizer.encode(&format!("{context}{text}"), false).ok()?;
-        let (mut first, mut unspelled) = (tokens.len(), text.as_bytes());
-        while !unspelled.is_empty() {
-            first = first.checked_sub(1)?;
-            let token = tokens[first];
-            if self.tokenizer.is_special(token) && !markers.contains(&token) {
-                return None;
-            }
-            unspelled = unspelled.strip_suffix(self.tokenizer.bytes(token))?;
-        }
-        Some(tokens.split_off(first))
+        let is_allowed = |token: &TokenId| !self.tokenizer.is_special(*token) || markers.contains(token);
+        self.tokenizer.encode_after(context, text).filter(|tokens| tokens.iter().all(is_allowed))
     }
 }
 

@@ -68,8 +68,9 @@ impl<O: Ops> Ends<O> {
             x = inward.apply(ops, &x)?;
         }
         let Some((table, first)) = &self.positions else { return Ok(x) };
-        let rows: Vec<_> =
-            runs.iter().flat_map(Run::positions).map(|position| (first + position) as u32).collect();
+        // Only a draft model is taken past its last position, and that merely spoils its guesses.
+        let row = |position: usize| (first + position.min(config.max_positions - 1)) as u32;
+        let rows: Vec<_> = runs.iter().flat_map(Run::positions).map(row).collect();
         ops.add_scaled(&x, &ops.lookup(table, &rows)?, 1.0)
     }
 

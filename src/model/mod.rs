@@ -21,7 +21,7 @@ mod weights;
 use anyhow::{Result, bail};
 
 pub use self::calibration::TEXT as CALIBRATION_TEXT;
-pub use self::folder::Folder;
+pub use self::folder::{Folder, TOKENIZER, VOCABULARY};
 pub use self::hub::locate;
 pub use self::load::{Kernels, LoadOptions, load};
 pub use crate::ops::{BlockId, Quantization, Workers};

@@ -112,9 +112,9 @@ impl ProcessorArgs<'_> {
         self.optional(name)?.ok_or_else(|| format!("`{name}` is required"))
     }
 
-    /// The served model's token ids for `text`, with no special tokens added.
+    /// The served model's token ids for `text`, with no special tokens or leading space added.
     pub fn tokenize(&self, text: &str) -> Result<Vec<u32>, String> {
-        self.vocabulary.tokenizer.encode(text, false).map_err(|error| error.to_string())
+        self.vocabulary.tokenizer.encode_piece(text).map_err(|error| error.to_string())
     }
 
     /// The tokens with which the served model ends its text.

@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use anyhow::{Result, anyhow, ensure};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokenizers::{Model, OffsetType, PreTokenizer};
 
@@ -27,7 +28,13 @@ impl Tokenizer {
     pub fn from_json(json: &str) -> Result<Self> {
         // Both libraries panic on some malformed files.
         llguidance::panic_utils::catch_unwind(|| {
-            let mut inner: tokenizers::Tokenizer = json.parse().map_err(anyhow::Error::from_boxed)?;
+            let mut inner: tokenizers::Tokenizer = serde_json::from_str(json).map_err(|error| {
+                if serde_json::from_str::<IgnoredAny>(json).is_err_and(|error| error.is_eof()) {
+                    anyhow!("it is cut off")
+                } else {
+                    error.into()
+                }
+            })?;
             inner.with_padding(None).with_truncation(None).map_err(anyhow::Error::from_boxed)?;
             Ok(Self { tokens: token_table(&inner)?, inner, ids_by_bytes: OnceLock::new() })
         })
@@ -43,6 +50,23 @@ impl Tokenizer {
     pub fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Vec<TokenId>> {
         let encoding = self.inner.encode_fast(text, add_special_tokens).map_err(anyhow::Error::from_boxed)?;
         Ok(encoding.get_ids().to_vec())
+    }
+
+    /// The last tokens of `context` followed by `text`, if they spell exactly `text`.
+    pub fn encode_after(&self, context: &str, text: &str) -> Option<Vec<TokenId>> {
+        let mut tokens = self.encode(&format!("{context}{text}"), false).ok()?;
+        let (mut first, mut unspelled) = (tokens.len(), text.as_bytes());
+        while !unspelled.is_empty() {
+            first = first.checked_sub(1)?;
+            unspelled = unspelled.strip_suffix(self.bytes(tokens[first]))?;
+        }
+        Some(tokens.split_off(first))
+    }
+
+    /// Tokenizes a piece from within a text, which gains no space as the start of one may.
+    pub fn encode_piece(&self, piece: &str) -> Result<Vec<TokenId>> {
+        let exact = self.strips_leading_space().then(|| self.encode_after("\n", piece)).flatten();
+        exact.map_or_else(|| self.encode(piece, false), Ok)
     }
 
     /// Tokenizes text in which a [`Guard`](super::Guard) has protected some spellings.
@@ -124,12 +148,14 @@ fn token_table(tokenizer: &tokenizers::Tokenizer) -> Result<Vec<Token>> {
         vocab.values().chain(added.keys()).all(|&id| id < MAX_TOKEN_ID),
         "a token id is over {MAX_TOKEN_ID}"
     );
-    let added_tokens: Vec<_> = added
-        .iter()
-        .map(|(id, token)| json!({"id": id, "content": token.content, "special": false}))
-        .collect();
-    let description =
-        json!({"decoder": decoder(tokenizer)?, "added_tokens": added_tokens, "model": {"vocab": vocab}});
+    let (decoder, space) = decoder(tokenizer)?;
+    let added_tokens = Vec::from_iter(added.iter().map(|(id, token)| {
+        // Gemma's runs of spaces are added tokens.
+        let space = space.as_ref().filter(|_| !token.special);
+        let content = space.map_or_else(|| token.content.clone(), |space| token.content.replace(space, " "));
+        json!({"id": id, "content": content, "special": false})
+    }));
+    let description = json!({"decoder": decoder, "added_tokens": added_tokens, "model": {"vocab": vocab}});
     let bytes = llguidance::token_bytes_from_tokenizer_json(&description)?;
     let is_special = |id| added.get(&id).is_some_and(|token| token.special);
     Ok(bytes
@@ -139,19 +165,22 @@ fn token_table(tokenizer: &tokenizers::Tokenizer) -> Result<Vec<Token>> {
         .collect())
 }
 
-/// The decoder, respelled as one of the two kinds that llguidance knows.
-fn decoder(tokenizer: &tokenizers::Tokenizer) -> Result<Value> {
+/// The decoder, respelled as one of the two kinds that llguidance knows, and what SentencePiece
+/// writes for a space.
+fn decoder(tokenizer: &tokenizers::Tokenizer) -> Result<(Value, Option<String>)> {
     let decoder = serde_json::to_value(tokenizer.get_decoder())?;
     let steps = decoder["decoders"].as_array().map_or(std::slice::from_ref(&decoder), Vec::as_slice);
-    let step = |kind: &str| steps.iter().find(|step| step["type"] == kind);
-    Ok(match (step("ByteLevel"), step("Metaspace")) {
-        (Some(byte_level), _) => byte_level.clone(),
-        (None, Some(metaspace)) => json!({"type": "Sequence", "decoders": [
-            {"type": "Replace", "pattern": {"String": metaspace["replacement"]}, "content": " "},
-            {"type": "ByteFallback"},
-        ]}),
-        (None, None) => decoder.clone(),
-    })
+    if let Some(byte_level) = steps.iter().find(|step| step["type"] == "ByteLevel") {
+        return Ok((byte_level.clone(), None));
+    }
+    let space = steps.iter().find_map(|step| match step["type"].as_str()? {
+        "Metaspace" => step["replacement"].as_str(),
+        "Replace" if step["content"] == " " => step["pattern"]["String"].as_str(),
+        _ => None,
+    });
+    let Some(space) = space else { return Ok((decoder, None)) };
+    let replace = json!({"type": "Replace", "pattern": {"String": space}, "content": " "});
+    Ok((json!({"type": "Sequence", "decoders": [replace, {"type": "ByteFallback"}]}), Some(space.to_owned())))
 }
 
 #[cfg(test)]

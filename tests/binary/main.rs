@@ -1,11 +1,14 @@
 //! The real program, on real models. They are downloaded on the first run.
 
+mod checkpoints;
 mod commands;
+mod families;
 mod hub;
 mod process;
 mod reference;
 mod repeatability;
 mod run;
+mod sentencepiece;
 mod start_up;
 #[path = "../support/mod.rs"]
 mod support;

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
@@ -27,6 +28,19 @@ pub fn tiny(name: &str) -> TempDir {
     copy
 }
 
+pub fn write(folder: &TempDir, name: &str, content: impl ToString) {
+    std::fs::write(folder.path().join(name), content.to_string()).unwrap();
+}
+
+pub fn edit(folder: &TempDir, file: &str, change: impl FnOnce(Vec<u8>) -> Vec<u8>) {
+    let path = folder.path().join(file);
+    std::fs::write(&path, change(std::fs::read(&path).unwrap())).unwrap();
+}
+
+pub fn serve(folder: &Path) -> Command {
+    sconce(&["serve", folder.to_str().unwrap(), "--port", "0"])
+}
+
 /// The URL of a port that nothing listens on.
 pub fn closed_endpoint() -> String {
     format!("http://{}", TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap())
@@ -50,6 +64,10 @@ pub struct Server {
 impl Server {
     pub fn start(model: &str, flags: &[&str]) -> Self {
         Self::spawn(sconce(&["serve", model, "--port", "0"]).args(flags))
+    }
+
+    pub fn on(folder: &TempDir, flags: &[&str]) -> Self {
+        Self::spawn(serve(folder.path()).args(flags))
     }
 
     pub fn spawn(command: &mut Command) -> Self {

@@ -1,8 +1,9 @@
 //! Real models against what Transformers gave in f32, as `scripts/references` recorded it.
 
+use sconce::internal::locate;
 use serde_json::{Value, json};
 
-use crate::process::Server;
+use crate::process::{Server, write};
 use crate::support::{COMPLETIONS, fixture_json, items, with};
 
 fn start(name: &str) -> (Server, Value) {
@@ -17,8 +18,7 @@ fn errors<'a>(ours: &[Option<f64>], theirs: impl Iterator<Item = &'a Value>) -> 
         .collect()
 }
 
-fn check_model(name: &str) {
-    let (server, reference) = start(name);
+fn check_tokens(server: &Server, reference: &Value) {
     for case in items(&reference["texts"]) {
         assert_eq!(
             server.post("/tokenize", &json!({"prompt": case["text"]})).json()["tokens"],
@@ -30,6 +30,11 @@ fn check_model(name: &str) {
     for case in items(&reference["chats"]) {
         assert_eq!(server.post("/tokenize", case).json()["tokens"], case["ids"], "{}", case["messages"]);
     }
+}
+
+fn check_model(name: &str) {
+    let (server, reference) = start(name);
+    check_tokens(&server, &reference);
     let (mut worst, mut in_prompts) = (0.0f64, Vec::new());
     for case in items(&reference["greedy"]) {
         let prompt_len = items(&case["prompt"]).count();
@@ -63,6 +68,23 @@ fn smollm2_has_the_same_tokens_and_logprobs() {
 #[test]
 fn granite_has_the_same_tokens_and_logprobs() {
     check_model("real/granite.json");
+}
+
+#[test]
+fn gpt2_has_the_same_tokens_and_logprobs() {
+    check_model("real/gpt2.json");
+
+    // Its tokenizer, as it was published before there was a tokenizer.json.
+    let (reference, older) = (fixture_json("real/gpt2.json"), tempfile::tempdir().unwrap());
+    let folder = locate(reference["model"].as_str().unwrap()).unwrap();
+    for name in ["config.json", "model.safetensors"] {
+        std::os::unix::fs::symlink(folder.path(name), older.path().join(name)).unwrap();
+    }
+    let bpe = folder.required_settings::<Value>("tokenizer.json").unwrap()["model"].take();
+    let merges = Vec::from_iter(items(&bpe["merges"]).map(|merge| merge.as_str().unwrap()));
+    write(&older, "vocab.json", &bpe["vocab"]);
+    write(&older, "merges.txt", format!("#version: 0.2\n{}\n", merges.join("\n")));
+    check_tokens(&Server::on(&older, &[]), &reference);
 }
 
 #[test]

@@ -1,23 +1,11 @@
 //! What the program says when it starts, and when it cannot.
 
 use std::net::TcpListener;
-use std::path::Path;
-use std::process::Command;
 
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
-use crate::process::{SMOLLM2, Server, closed_endpoint, fails, sconce, tiny};
+use crate::process::{SMOLLM2, Server, closed_endpoint, edit, fails, sconce, serve, tiny};
 use crate::support::{COMPLETIONS, eventually, with};
-
-fn edit(folder: &TempDir, file: &str, change: impl FnOnce(Vec<u8>) -> Vec<u8>) {
-    let path = folder.path().join(file);
-    std::fs::write(&path, change(std::fs::read(&path).unwrap())).unwrap();
-}
-
-fn serve(folder: &Path) -> Command {
-    sconce(&["serve", folder.to_str().unwrap(), "--port", "0"])
-}
 
 #[test]
 fn a_cached_model_starts_without_a_network_and_logs_how_to_try_it() {
@@ -92,6 +80,11 @@ fn a_config_that_we_cannot_run_is_named() {
         ("llama", json!({"vocab_size": 97}), &["model.embed_tokens.weight", "shape"]),
         ("llama", json!({"num_hidden_layers": 3}), &["no tensor model.layers.2."]),
         ("llama", json!({"quantization_config": {}}), &["quantized"]),
+        ("llama", json!({"hidden_act": "mish"}), &["hidden_act", "mish"]),
+        ("gpt2", json!({"n_head": 0}), &["`n_head` is 0"]),
+        ("gemma3", json!({"final_logit_softcapping": 30.0}), &["final_logit_softcapping", "not supported"]),
+        ("mixtral", json!({"num_experts_per_tok": 5}), &["num_experts_per_tok", "from 1 to 4"]),
+        ("mamba", json!({"state_size": 4}), &["A_log", "shape"]),
         ("granite-hybrid-nope", json!({"layer_types": ["mamba", "attention"]}), &["Mamba"]),
     ] {
         let folder = tiny(name);
@@ -110,7 +103,7 @@ fn a_broken_file_is_named() {
         bytes[at..at + 5].copy_from_slice(b"other");
         bytes
     };
-    let cases: [(&str, Damage, &[&str]); 7] = [
+    let cases: [(&str, Damage, &[&str]); 8] = [
         (
             "model.safetensors",
             |bytes| bytes[..bytes.len() - 1].to_vec(),
@@ -120,8 +113,13 @@ fn a_broken_file_is_named() {
         ("model.safetensors", |_| Vec::new(), &["is cut off"]),
         ("model.safetensors", |_| b"version https://git-lfs.github.com/spec/v1\n".to_vec(), &["Git LFS"]),
         ("model.safetensors", prefixed, &["no tensor other.norm.weight"]),
-        ("tokenizer.json", |bytes| bytes[..100].to_vec(), &["tokenizer.json"]),
-        ("config.json", |bytes| bytes[..100].to_vec(), &["config.json is broken"]),
+        ("tokenizer.json", |bytes| bytes[..100].to_vec(), &["tokenizer.json", "cut off"]),
+        (
+            "tokenizer.json",
+            |_| b"version https://git-lfs.github.com/spec/v1\n".to_vec(),
+            &["tokenizer.json", "Git LFS"],
+        ),
+        ("config.json", |bytes| bytes[..100].to_vec(), &["config.json is broken", "cut off"]),
     ];
     for (file, damage, words) in cases {
         let folder = tiny("llama");

@@ -15,7 +15,8 @@ use super::config::Config;
 use super::folder::{Folder, TOKENIZER, VOCABULARY, WEIGHTS};
 
 const CONFIG: &str = "config.json";
-const OPTIONAL_FILES: [&str; 5] = [
+const OPTIONAL_FILES: [&str; 6] = [
+    TOKENIZER,
     "tokenizer_config.json",
     "special_tokens_map.json",
     "generation_config.json",
@@ -112,7 +113,7 @@ fn download(repository: &Repository) -> Result<Folder> {
     Config::read(&folder)?;
     let fetch = |name: &str| fetch(repository, &folder, name);
     OPTIONAL_FILES.into_iter().try_for_each(|name| fetch(name).map(drop))?;
-    if !fetch(TOKENIZER)? {
+    if !folder.has(TOKENIZER) {
         for name in VOCABULARY {
             ensure!(
                 fetch(name)?,

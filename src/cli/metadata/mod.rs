@@ -1,9 +1,13 @@
 //! What a model's folder says about its text: tokenizer, endings, templates and sampling defaults.
 
-use anyhow::{Context, Result, anyhow};
+mod tokenizer_files;
+
+use anyhow::{Result, anyhow};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+pub use self::tokenizer_files::read_tokenizer;
+use self::tokenizer_files::spelling;
 use crate::api::SamplingDefaults;
 use crate::chat::TemplateSources;
 use crate::json::OneOrMany;
@@ -39,18 +43,6 @@ impl Metadata {
             .map_err(|problem| anyhow!("{problem}; mend {}", folder.path(GENERATION_CONFIG).display()))?;
         Ok(Self { tokenizer, eos, templates: templates(folder, &config)?, defaults })
     }
-}
-
-pub fn read_tokenizer(folder: &Folder) -> Result<Tokenizer> {
-    const FILE: &str = "tokenizer.json";
-    Tokenizer::from_json(&folder.required_text(FILE)?).with_context(|| {
-        format!("cannot use {}; download it again if it is broken", folder.path(FILE).display())
-    })
-}
-
-/// A token that is given as text or as an object.
-fn spelling(token: &Value) -> Option<&str> {
-    token.as_str().or(token["content"].as_str())
 }
 
 fn eos_ids(folder: &Folder, file: &str) -> Result<impl Iterator<Item = TokenId>> {

@@ -1,0 +1,148 @@
+//! What must hold on every kind of model, through the real engine on tiny random checkpoints.
+
+use sconce::internal::Level;
+use serde_json::{Value, json};
+
+use crate::process::{Server, fails, serve, tiny, write};
+use crate::sentencepiece::{Layout, chat_model, tokenizer};
+use crate::support::{CHAT, COMPLETIONS, tokenizer_json, user, with};
+
+fn prompt(len: u32) -> Vec<u32> {
+    (0..len).map(|index| 3 + index * index % 90).collect()
+}
+
+fn request() -> Value {
+    json!({"prompt": prompt(40), "max_tokens": 30, "ignore_eos": true, "seed": 7, "logprobs": 3})
+}
+
+fn blocks(server: &Server) -> usize {
+    let metrics = server.get("/metrics").text;
+    metrics.split_once("num_gpu_blocks=\"").unwrap().1.split('"').next().unwrap().parse().unwrap()
+}
+
+#[test]
+fn experts_and_mamba_repeat_in_a_crowd_in_chunks_and_after_preemption() {
+    let levels: Vec<_> = Level::available().iter().map(Level::to_string).collect();
+    let plain = levels.iter().map(|level| ["--kernels", level]);
+    for kernels in plain.chain([["--quantize", "q8"], ["--quantize", "q4"]]) {
+        for name in ["mamba", "qwen3-moe", "mixtral"] {
+            let folder = tiny(name);
+            let start = |flags: &[&str]| Server::on(&folder, &[&kernels, flags].concat());
+            let server = start(&["--threads", "2", "--kv-cache-size", "1MB"]);
+            let alone = server.generate(COMPLETIONS, &request()).choices;
+
+            let crowd =
+                json!({"prompt": [prompt(3), prompt(61), prompt(40), prompt(17)], "cache_salt": "cold"});
+            let crowded = server.generate(COMPLETIONS, &with(&request(), crowd)).choices;
+            assert_eq!(crowded[2], alone[0], "{name}, {kernels:?}, in a crowd");
+
+            // Too small a cache for all the forks, and a step too short for the prompt.
+            let size = format!("{}B", 4_000_000 / blocks(&server));
+            let cramped =
+                start(&["--threads", "1", "--kv-cache-size", &size, "--max-num-batched-tokens", "7"]);
+            let forks = cramped.generate(COMPLETIONS, &with(&request(), json!({"n": 6, "seed": 2}))).choices;
+            assert!(cramped.metric("vllm:num_preemptions_total") > 0.0, "{name}");
+            assert_eq!(forks[5], alone[0], "{name}, {kernels:?}, preempted");
+            let roomy = server.generate(COMPLETIONS, &with(&request(), json!({"n": 6, "seed": 2}))).choices;
+            assert_eq!(roomy, forks, "{name}, {kernels:?}, forked");
+        }
+    }
+}
+
+#[test]
+fn each_beam_of_mamba_has_the_state_of_its_own_tokens() {
+    // A token for every logit, since only generation leaves out those that have none.
+    let (folder, words) = (tiny("mamba"), Vec::from_iter((10..154).map(|number| number.to_string())));
+    write(
+        &folder,
+        "tokenizer.json",
+        tokenizer_json(&Vec::from_iter(words.iter().map(String::as_str)), &[], &[]),
+    );
+    let server = Server::on(&folder, &[]);
+    let search = json!({"prompt": prompt(9), "max_tokens": 12, "n": 4, "use_beam_search": true, "ignore_eos": true,
+                        "logprobs": 0, "return_token_ids": true});
+    let beams = server.generate(COMPLETIONS, &search).choices;
+    assert_eq!(beams.len(), 4);
+    for beam in beams {
+        let whole = json!({"prompt": ([prompt(9), beam.token_ids].concat()), "echo": true, "max_tokens": 0, "logprobs": 0});
+        assert_eq!(server.generate(COMPLETIONS, &whole).choices[0].logprobs[9..], beam.logprobs);
+    }
+}
+
+#[test]
+fn mamba_does_without_the_prefix_cache_and_drafts_and_says_so() {
+    let (mamba, llama) = (tiny("mamba"), tiny("llama"));
+    let server = Server::on(&mamba, &["--max-model-len", "5000"]);
+    assert!(server.log().contains("no prefix cache"), "{}", server.log());
+    let body = json!({"prompt": ([5, 6, 7].repeat(1200)), "max_tokens": 20, "temperature": 0, "logprobs": 0});
+    let (cold, warm) = (server.generate(COMPLETIONS, &body), server.generate(COMPLETIONS, &body));
+    assert_eq!(warm.usage["prompt_tokens_details"]["cached_tokens"], 0);
+    assert_eq!(warm, cold);
+    for (model, draft) in [(&mamba, &llama), (&llama, &mamba)] {
+        fails(serve(model.path()).arg("--draft-model").arg(draft.path()), &["--draft-model", "Mamba"]);
+    }
+}
+
+#[test]
+fn mamba_matches_a_regex_streamed_and_not() {
+    let server = Server::on(&chat_model("mamba", &tokenizer(Layout::Prepended, &[], &[])), &[]);
+    for (route, prompt) in [(COMPLETIONS, json!({"prompt": "the cat"})), (CHAT, user("hi"))] {
+        let fields = json!({"guided_regex": "the cat is [0-9]{3} days [a-z]{2,9}\\.", "max_tokens": 60, "n": 3, "seed": 1});
+        for choice in server.both_ways(route, &with(&prompt, fields)) {
+            let free =
+                choice.text.strip_prefix("the cat is ").and_then(|text| text.strip_suffix('.')).unwrap();
+            let (number, word) = free.split_once(" days ").unwrap();
+            assert!(number.len() == 3 && number.bytes().all(|byte| byte.is_ascii_digit()), "{number}");
+            assert!(
+                (2..=9).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_lowercase()),
+                "{word}"
+            );
+            assert_eq!(choice.finish_reason, "stop");
+        }
+    }
+}
+
+#[test]
+fn gemma_with_function_tokens_makes_forced_calls_and_ends_its_turn() {
+    const MARKERS: [&str; 4] =
+        ["<start_function_call>", "<end_function_call>", "<escape>", "<start_function_response>"];
+    let properties = json!({"city": {"enum": ["Oslo", "Köln"]}, "note": {"type": "string", "maxLength": 3}});
+    let tools = json!([
+        {"type": "function", "function": {"name": "weather", "parameters":
+            {"type": "object", "properties": properties, "required": ["city", "note"], "additionalProperties": false}}},
+        {"type": "function", "function": {"name": "clock"}},
+    ]);
+    for (special, added) in [(&MARKERS[..], &[][..]), (&[], &MARKERS)] {
+        let tokenizer = tokenizer(Layout::Gemma, special, added);
+        let id = |entry: &str| tokenizer["model"]["vocab"][entry].as_u64().unwrap() as u32;
+        let server = Server::on(&chat_model("gemma3", &tokenizer), &["--max-model-len", "512"]);
+        let ask = |tool_choice: Value| {
+            let fields = json!({"tools": tools, "tool_choice": tool_choice, "n": 6, "seed": 1, "return_token_ids": true});
+            server.both_ways(CHAT, &with(&user("hi"), fields))
+        };
+        let (named, required) =
+            (ask(json!({"type": "function", "function": {"name": "weather"}})), ask(json!("required")));
+        assert!(named.iter().all(|choice| choice.calls.len() == 1 && choice.calls[0].0 == "weather"));
+        // Where only the ending may follow, the grammar is complete. Elsewhere the model chooses it.
+        let endings = ["<eos>", "<end_of_turn>", MARKERS[3]].map(id);
+        assert!(named.iter().all(|choice| choice.token_ids.last() == Some(&id(MARKERS[1]))), "{named:?}");
+        assert!(
+            required.iter().any(|choice| endings.contains(choice.token_ids.last().unwrap())),
+            "{required:?}"
+        );
+        for choice in named.iter().chain(&required) {
+            assert_eq!((choice.finish_reason.as_str(), choice.text.as_str()), ("tool_calls", ""));
+            let count = |marker| choice.token_ids.iter().filter(|&&token| token == id(marker)).count();
+            assert_eq!([count(MARKERS[0]), count(MARKERS[1])], [choice.calls.len(); 2], "{choice:?}");
+            for (name, arguments) in &choice.calls {
+                let arguments: Value = arguments.parse().unwrap();
+                if name == "weather" {
+                    assert!(properties["city"]["enum"].as_array().unwrap().contains(&arguments["city"]));
+                    assert!(arguments["note"].as_str().unwrap().chars().count() <= 3);
+                } else {
+                    assert_eq!((name.as_str(), arguments), ("clock", json!({})));
+                }
+            }
+        }
+    }
+}
