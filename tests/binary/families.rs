@@ -116,24 +116,24 @@ fn gemma_with_function_tokens_makes_forced_calls_and_ends_its_turn() {
         let tokenizer = tokenizer(Layout::Gemma, special, added);
         let id = |entry: &str| tokenizer["model"]["vocab"][entry].as_u64().unwrap() as u32;
         let server = Server::on(&chat_model("gemma3", &tokenizer), &["--max-model-len", "512"]);
-        let ask = |tool_choice: Value| {
-            let fields = json!({"tools": tools, "tool_choice": tool_choice, "n": 6, "seed": 1, "return_token_ids": true});
+        let ask = |tool_choice: Value, bias: Value| {
+            let fields = json!({"tools": tools, "tool_choice": tool_choice, "logit_bias": bias,
+                                "n": 6, "seed": 1, "return_token_ids": true});
             server.both_ways(CHAT, &with(&user("hi"), fields))
         };
-        let (named, required) =
-            (ask(json!({"type": "function", "function": {"name": "weather"}})), ask(json!("required")));
-        assert!(named.iter().all(|choice| choice.calls.len() == 1 && choice.calls[0].0 == "weather"));
-        // Where only the ending may follow, the grammar is complete. Elsewhere the model chooses it.
-        let endings = ["<eos>", "<end_of_turn>", MARKERS[3]].map(id);
-        assert!(named.iter().all(|choice| choice.token_ids.last() == Some(&id(MARKERS[1]))), "{named:?}");
-        assert!(
-            required.iter().any(|choice| endings.contains(choice.token_ids.last().unwrap())),
-            "{required:?}"
-        );
-        for choice in named.iter().chain(&required) {
+        let mut choices = ask(json!({"type": "function", "function": {"name": "weather"}}), json!({}));
+        assert!(choices.iter().all(|choice| choice.calls.len() == 1 && choice.calls[0].0 == "weather"));
+        // A model that would go on calling is stopped, and one that wants to end may, after one call.
+        choices.extend(ask(json!("required"), json!({})));
+        for ending in ["<end_of_turn>", MARKERS[3]].map(id) {
+            let eager = ask(json!("required"), json!({ending.to_string(): 100}));
+            assert!(eager.iter().all(|choice| choice.token_ids.ends_with(&[id(MARKERS[1]), ending])));
+            choices.extend(eager);
+        }
+        for choice in &choices {
             assert_eq!((choice.finish_reason.as_str(), choice.text.as_str()), ("tool_calls", ""));
-            let count = |marker| choice.token_ids.iter().filter(|&&token| token == id(marker)).count();
-            assert_eq!([count(MARKERS[0]), count(MARKERS[1])], [choice.calls.len(); 2], "{choice:?}");
+            let closers = choice.token_ids.iter().filter(|&&token| token == id(MARKERS[1])).count();
+            assert_eq!((choice.token_ids[0], closers), (id(MARKERS[0]), choice.calls.len()), "{choice:?}");
             for (name, arguments) in &choice.calls {
                 let arguments: Value = arguments.parse().unwrap();
                 if name == "weather" {
