@@ -122,7 +122,13 @@ fn attention(cpu: &Cpu, limits: &Limits) -> Result<()> {
             let runs: Vec<_> = tables.iter().map(|blocks| Run { start, rows, blocks }).collect();
             (0..LAYERS).for_each(|layer| {
                 drop(
-                    cpu.attention(qkv, &mut cache, Attention { layer, scale: 0.125, window }, &runs).unwrap(),
+                    cpu.attention(
+                        qkv,
+                        &mut cache,
+                        Attention { layer, scale: 0.125, window, is_causal: true },
+                        &runs,
+                    )
+                    .unwrap(),
                 )
             });
         };

@@ -30,6 +30,7 @@ mod json;
 mod model;
 mod ops;
 mod pickle;
+mod picture;
 mod sampling;
 mod simd;
 mod text;
@@ -47,6 +48,7 @@ pub mod internal {
     pub use crate::grammar::{Compiler, Constraint, GrammarError, Guide, GuideOptions, JsonOptions};
     pub use crate::model::*;
     pub use crate::ops::*;
+    pub use crate::picture::*;
     pub use crate::sampling::*;
     pub use crate::text::*;
 }

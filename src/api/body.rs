@@ -10,6 +10,8 @@ use axum::response::Response;
 use futures_util::StreamExt;
 use serde::de::{self, DeserializeOwned, Visitor};
 use serde_json::{Map, Value};
+use tokio::runtime::Handle;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::error::{ApiError, Result};
 use super::queue::Ticket;
@@ -86,7 +88,14 @@ impl RawBody {
             Value::Object(mut fields) => {
                 json::tidy(&mut fields);
                 limits.check_schemas(&fields)?;
-                Ok(Body { fields, ignored: Vec::new(), request_id: self.request_id, most_tokens: None })
+                Ok(Body {
+                    fields,
+                    ignored: Vec::new(),
+                    request_id: self.request_id,
+                    most_tokens: None,
+                    admission: self.admission,
+                    turn: None,
+                })
             }
             _ => Err(broken("it is JSON of another kind".to_owned())),
         }
@@ -100,9 +109,20 @@ pub struct Body {
     pub request_id: Option<String>,
     /// The longest prompt that the request can use. Absent if it truncates, or only counts tokens.
     pub most_tokens: Option<usize>,
+    /// Preparing goes on if the client leaves, so these two stay taken for as long as the body lives.
+    admission: Arc<Admission>,
+    pub turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Body {
+    /// Lets another request be prepared during `wait`, and then waits for a new turn.
+    pub fn without_turn(&mut self, wait: impl FnOnce(&Ticket) -> Result<()>) -> Result<()> {
+        self.turn = None;
+        wait(&self.admission.ticket)?;
+        self.turn = Handle::current().block_on(self.admission.ticket.turn());
+        Ok(())
+    }
+
     /// Takes the fields that the struct `T` declares.
     pub fn read<T: DeserializeOwned>(&mut self) -> Result<T> {
         let fields = field_names::<T>().iter().filter_map(|&name| self.fields.shift_remove_entry(name));

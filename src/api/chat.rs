@@ -15,7 +15,7 @@ use super::service::{Ready, Service};
 use super::{messages, tools};
 use crate::chat::Split;
 use crate::chat::tools::Piece;
-use crate::engine::{Finish, Output, PromptInput};
+use crate::engine::{Finish, Output};
 use crate::sampling::Scored;
 use crate::text::{Stop, TokenId};
 
@@ -38,9 +38,9 @@ pub fn prepare(service: &Service, body: &mut Body) -> Result<Prepared<Chat>> {
     let alternatives = service.alternatives("top_logprobs", top_logprobs.unwrap_or(0))?;
     require!(logprobs == Some(true) || alternatives == 0, "top_logprobs", "needs `logprobs`");
     let (descriptions, tools) = tools::read(service, body)?;
-    let (tokens, thinking) = messages::prompt(service, body, descriptions)?;
+    let (prompt, thinking) = messages::prompt(service, body, descriptions)?;
     let route = Route {
-        prompts: vec![PromptInput::Tokens(tokens.into())],
+        prompts: vec![prompt],
         prompt_param: "messages",
         is_open_ended: true,
         max_completion_tokens,

@@ -7,8 +7,9 @@ use serde_json::{Map, Value};
 use super::Service;
 use super::body::Body;
 use super::error::{ApiError, Result, require};
-use crate::chat::{ChatError, Content, Conversation, Ending, Message, PastCall, Role, Thinking};
-use crate::text::TokenId;
+use super::images::{self, ImagePart};
+use crate::chat::{ChatError, Content, Conversation, Ending, Message, Part, PastCall, Role, Thinking};
+use crate::engine::PromptInput;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct ConversationFields {
@@ -62,8 +63,8 @@ struct WireFunction {
     arguments: Option<Value>,
 }
 
-/// The tokens of the body's conversation, and how they leave the model's reasoning.
-pub fn prompt(service: &Service, body: &mut Body, tools: Vec<Value>) -> Result<(Vec<TokenId>, Thinking)> {
+/// The body's conversation as a prompt, and how that leaves the model's reasoning.
+pub fn prompt(service: &Service, body: &mut Body, tools: Vec<Value>) -> Result<(PromptInput, Thinking)> {
     let ConversationFields {
         messages,
         add_generation_prompt,
@@ -94,10 +95,12 @@ pub fn prompt(service: &Service, body: &mut Body, tools: Vec<Value>) -> Result<(
         require!(!variables.contains_key(name), "chat_template_kwargs", "cannot replace `{name}`");
     }
     variables.extend(reasoning_effort.map(|effort| ("reasoning_effort".to_owned(), effort.into())));
+    let mut images = Vec::new();
     let messages = messages.into_iter().enumerate().map(|(index, message)| {
+        let path = format!("messages[{index}]");
         message
-            .check()
-            .map_err(|problem| ApiError::invalid(&format!("messages[{index}]"), problem).param("messages"))
+            .check(&path, &mut images)
+            .map_err(|problem| ApiError::invalid(&path, problem).param("messages"))
     });
 
     let conversation = Conversation { messages: messages.collect::<Result<_>>()?, tools, variables, ending };
@@ -106,12 +109,19 @@ pub fn prompt(service: &Service, body: &mut Body, tools: Vec<Value>) -> Result<(
         _ => ApiError::invalid("messages", error),
     })?;
     service.refuse_early(body, "messages", &prompt.text)?;
-    let encode = || service.tokenizer.encode_guarded(&prompt.text, add_special_tokens.unwrap_or(false));
-    Ok((service.checked_tokens("messages", &prompt.text, encode)?, prompt.thinking))
+    // A vision model's template is written for a processor that adds BOS where it is missing.
+    let add_special_tokens = add_special_tokens.unwrap_or_else(|| {
+        service.engine.info().vision.is_some() && !service.chat.starts_with_bos(&prompt.text)
+    });
+    let encode = |text: &str| {
+        service
+            .checked_tokens("messages", text, || service.tokenizer.encode_guarded(text, add_special_tokens))
+    };
+    Ok((images::prompt(service, body, &prompt.text, images, encode)?, prompt.thinking))
 }
 
 impl WireMessage {
-    fn check(self) -> Result<Message, String> {
+    fn check(self, path: &str, images: &mut Vec<ImagePart>) -> Result<Message, String> {
         let calls = self.tool_calls.unwrap_or_default();
         if self.role == Role::Tool && self.tool_call_id.is_none() {
             return Err("a tool message needs `tool_call_id`".to_owned());
@@ -122,7 +132,8 @@ impl WireMessage {
         let content = match self.content {
             Some(Value::String(text)) => Content::Text(text),
             Some(Value::Array(parts)) => {
-                Content::Parts(parts.iter().map(text_of_part).collect::<Result<_, _>>()?)
+                let read = |(index, part)| read_part(part, || format!("{path}.content[{index}]"), images);
+                Content::Parts(parts.into_iter().enumerate().map(read).collect::<Result<_, _>>()?)
             }
             None if self.role == Role::Assistant => Content::Text(String::new()),
             _ => return Err("`content` must be a string or a list of parts".to_owned()),
@@ -138,14 +149,22 @@ impl WireMessage {
     }
 }
 
-fn text_of_part(part: &Value) -> Result<String, String> {
+fn read_part(
+    mut part: Value,
+    path: impl Fn() -> String,
+    images: &mut Vec<ImagePart>,
+) -> Result<Part, String> {
     match (part["type"].as_str(), part["text"].as_str()) {
-        (Some("text"), Some(text)) => Ok(text.to_owned()),
+        (Some("text"), Some(text)) => Ok(Part::Text { text: text.to_owned() }),
+        (Some("image_url"), _) => {
+            images.push(ImagePart::new(path(), part["image_url"].take())?);
+            Ok(Part::Image)
+        }
         (Some("text") | None, _) => {
             Err("a content part must be {\"type\": \"text\", \"text\": \"…\"}".to_owned())
         }
         (Some(kind), _) => {
-            Err(format!("content parts of type {kind:?} are not supported; this model reads only text"))
+            Err(format!("content parts of type {kind:?} are not supported; send text or image_url"))
         }
     }
 }

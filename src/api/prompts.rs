@@ -101,7 +101,7 @@ impl Lengths {
         );
 
         let fit = |input: &PromptInput| {
-            let input = last_rows(input, keep);
+            let input = last_rows(input, keep)?;
             let len = input.rows();
             require!(len > 0, route.prompt_param, "must not be empty");
             if len + usize::from(limit != Some(0)) > context {
@@ -136,13 +136,18 @@ impl Lengths {
     }
 }
 
-fn last_rows(input: &PromptInput, keep: usize) -> PromptInput {
-    match input {
+fn last_rows(input: &PromptInput, keep: usize) -> Result<PromptInput> {
+    Ok(match input {
         _ if input.rows() <= keep => input.clone(),
         PromptInput::Tokens(tokens) => PromptInput::Tokens(tokens[tokens.len() - keep..].into()),
+        PromptInput::Pictured { tokens, .. } => {
+            let problem =
+                format!("cannot cut a prompt with images, and this one has {} tokens", tokens.len());
+            return Err(too_long("truncate_prompt_tokens", problem));
+        }
         PromptInput::Embeddings { rows, values } => PromptInput::Embeddings {
             rows: keep,
             values: values[(rows - keep) * (values.len() / rows)..].into(),
         },
-    }
+    })
 }

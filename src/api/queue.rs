@@ -113,6 +113,6 @@ impl Drop for Ticket {
     }
 }
 
-fn full(message: String) -> ApiError {
+pub(super) fn full(message: String) -> ApiError {
     ApiError::new(StatusCode::SERVICE_UNAVAILABLE, message).code("queue_full")
 }

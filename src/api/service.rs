@@ -10,7 +10,7 @@ use axum::http::request::Parts;
 use super::body::{Body, Ignored, RawBody};
 use super::error::{ApiError, Result, require};
 use super::fields::{ModelField, SamplingDefaults};
-use super::{Connector, Metrics, Queue, RequestLimits, ServiceSlot};
+use super::{Connector, ImageReader, Metrics, Queue, RequestLimits, ServiceSlot};
 use crate::chat::ChatFormat;
 use crate::chat::tools::ToolFormat;
 use crate::engine::Engine;
@@ -35,6 +35,7 @@ pub struct Service {
     /// The most alternatives that a request may ask for; absent for no limit.
     pub max_logprobs: Option<usize>,
     pub limits: RequestLimits,
+    pub images: ImageReader,
     pub queue: Arc<Queue>,
     pub metrics: Metrics,
     /// Absent unless the server offers or pulls KV blocks.
@@ -103,13 +104,12 @@ impl Ready {
         body: RawBody,
         prepare: impl FnOnce(&Service, &mut Body) -> Result<T> + Send + 'static,
     ) -> Result<(T, Ignored)> {
-        let (service, admission) = (Arc::clone(&self.0), Arc::clone(&body.admission));
-        admission.ticket.enter(1)?;
-        let turn = admission.ticket.turn().await;
+        let service = Arc::clone(&self.0);
+        body.admission.ticket.enter(1)?;
+        let turn = body.admission.ticket.turn().await;
         blocking(move || {
-            // The work goes on if the client leaves, so these must stay taken.
-            let _held = (admission, turn);
             let mut body = body.parse(&service.limits)?;
+            body.turn = turn;
             body.most_tokens = (!body.has("truncate_prompt_tokens")).then(|| service.context_len());
             if let Some(model) = body.read::<ModelField>()?.model {
                 service.check_name(&model)?;

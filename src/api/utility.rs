@@ -64,7 +64,7 @@ pub async fn tokenize(ready: Ready, body: RawBody) -> Result<Response> {
                 &text,
                 body.read::<PromptFields>()?.add_special_tokens.unwrap_or(true),
             )?,
-            None => messages::prompt(service, body, tools.unwrap_or_default())?.0,
+            None => messages::prompt(service, body, tools.unwrap_or_default())?.0.tokens().to_vec(),
         };
         let entries = || tokens.iter().map(|&token| service.tokenizer.entry(token)).collect::<Value>();
         Ok(Json(json!({

@@ -47,15 +47,36 @@ pub enum Role {
 #[derive(Clone)]
 pub enum Content {
     Text(String),
-    Parts(Vec<String>),
+    Parts(Vec<Part>),
+}
+
+#[derive(Clone, serde::Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Part {
+    Text {
+        text: String,
+    },
+    /// The template only marks its place.
+    Image,
 }
 
 impl Content {
-    pub fn parts(&self) -> &[String] {
+    pub fn into_parts(self) -> Vec<Part> {
         match self {
-            Self::Text(text) => std::slice::from_ref(text),
+            Self::Text(text) => vec![Part::Text { text }],
             Self::Parts(parts) => parts,
         }
+    }
+
+    /// All of its text, with `separator` between the parts.
+    pub fn text(&self, separator: &str) -> String {
+        let parts = match self {
+            Self::Text(text) => return text.clone(),
+            Self::Parts(parts) => parts.iter(),
+        };
+        let texts =
+            parts.filter_map(|part| if let Part::Text { text } = part { Some(text.as_str()) } else { None });
+        Vec::from_iter(texts).join(separator)
     }
 }
 

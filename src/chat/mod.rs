@@ -7,6 +7,6 @@ mod template;
 mod tojson;
 pub mod tools;
 
-pub use conversation::{Content, Conversation, Ending, Message, PastCall, Role};
+pub use conversation::{Content, Conversation, Ending, Message, Part, PastCall, Role};
 pub use prompt::{ChatError, ChatFormat, TemplateSources, Thinking};
 pub use reasoning::{ReasoningSplitter, Split};

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::template::Template;
 use super::tools::ToolFormat;
-use super::{Content, Conversation, Ending, Message, Role};
+use super::{Content, Conversation, Ending, Message, Part, Role};
 use crate::text::{Guard, REASONING_MARKERS, THINK_CLOSE, THINK_OPEN, Tokenizer};
 
 /// Appended to a message that is to be continued. The space shows whether the template trims.
@@ -88,6 +88,13 @@ impl ChatFormat {
         self.default.is_some()
     }
 
+    pub fn starts_with_bos(&self, prompt: &str) -> bool {
+        self.special_tokens
+            .get("bos_token")
+            .and_then(Value::as_str)
+            .is_some_and(|bos| prompt.starts_with(bos))
+    }
+
     pub fn render(&self, conversation: Conversation) -> Result<ChatPrompt, ChatError> {
         let Conversation { mut messages, tools, variables, ending } = conversation;
         let for_tools = self.tool_use.as_ref().filter(|_| !tools.is_empty());
@@ -135,10 +142,9 @@ impl ChatFormat {
     fn message(&self, message: Message, template: &Template) -> Value {
         let as_parts =
             template.takes_parts && (matches!(message.content, Content::Parts(_)) || !template.takes_strings);
-        let parts = message.content.parts();
         let content = match as_parts {
-            true => parts.iter().map(|text| json!({"type": "text", "text": text})).collect(),
-            false => Value::from(parts.join("\n")),
+            true => json!(message.content.into_parts()),
+            false => Value::from(message.content.text("\n")),
         };
         let calls = message.calls.into_iter().map(|call| {
             json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}})
@@ -160,13 +166,13 @@ impl ChatFormat {
 
 /// Returns the text that the message had.
 fn mark_for_continuing(message: &mut Message) -> String {
-    let begun = message.content.parts().concat();
+    let begun = message.content.text("");
     match &mut message.content {
         Content::Text(text) => text.push_str(CONTINUE_MARKER),
-        Content::Parts(parts) => {
-            let last = parts.pop().unwrap_or_default();
-            parts.push(last + CONTINUE_MARKER);
-        }
+        Content::Parts(parts) => match parts.last_mut() {
+            Some(Part::Text { text }) => text.push_str(CONTINUE_MARKER),
+            _ => parts.push(Part::Text { text: CONTINUE_MARKER.to_owned() }),
+        },
     }
     begun
 }

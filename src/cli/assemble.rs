@@ -75,6 +75,7 @@ pub fn assemble(
         metrics: Metrics::new(&names[0], &engine),
         queue: Queue::new(flags.limits.max_queue, flags.limits.max_queue_size),
         limits: flags.limits.for_requests(),
+        images: flags.images.reader(),
         keep_alive: flags.life.sse_keep_alive,
         connector,
         names,

@@ -8,6 +8,7 @@ use clap::builder::PossibleValuesParser;
 use clap::{Parser, Subcommand, ValueEnum};
 
 use super::bench::BenchFlags;
+use super::image_flags::ImageFlags;
 use super::metadata::read_tokenizer;
 use super::operation::{AccessFlags, LifeFlags, LimitFlags, TransferFlags};
 use super::perplexity::PerplexityFlags;
@@ -119,6 +120,9 @@ pub struct ServeFlags {
 
     #[command(flatten)]
     pub limits: LimitFlags,
+
+    #[command(flatten)]
+    pub images: ImageFlags,
 
     #[command(flatten)]
     pub life: LifeFlags,

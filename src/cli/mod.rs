@@ -3,6 +3,7 @@
 mod assemble;
 mod bench;
 mod flags;
+mod image_flags;
 mod logging;
 mod metadata;
 mod operation;

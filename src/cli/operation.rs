@@ -204,7 +204,7 @@ fn replica(text: &str) -> Result<Url, &'static str> {
         .ok_or("expected an address such as prefill-0:8000 or https://prefill.example.com")
 }
 
-fn size(text: &str) -> Result<usize, &'static str> {
+pub fn size(text: &str) -> Result<usize, &'static str> {
     Ok(bytes(text)?.min(isize::MAX as u64) as usize)
 }
 
@@ -212,7 +212,7 @@ fn schema_size(text: &str) -> Result<usize, &'static str> {
     Some(size(text)?).filter(|&size| size <= LARGEST_SCHEMA).ok_or("expected at most 4MiB")
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.001..=LONGEST_SECONDS).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds, from 0.001 to 10000000")
 }

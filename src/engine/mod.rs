@@ -3,6 +3,7 @@
 mod beam;
 mod blocks;
 mod channel;
+mod encoder;
 mod pages;
 mod request;
 mod scheduler;
@@ -10,6 +11,7 @@ mod sequence;
 mod speculation;
 mod stepper;
 mod task;
+mod tile;
 mod transfer;
 
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
@@ -23,6 +25,7 @@ pub use self::request::{Event, Failure, Finish, Output, Prompt, PromptInput, Req
 pub use self::scheduler::{Limits, Stats};
 pub use self::speculation::Speculation;
 pub use self::stepper::Stepper;
+pub use self::tile::Tile;
 pub use self::transfer::Prefix;
 use crate::model::ModelInfo;
 

@@ -3,14 +3,15 @@
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use super::blocks::{BlockHash, BlockTable};
-use crate::model::BlockId;
+use super::tile::{self, Tile};
+use crate::model::{BlockId, Input};
 use crate::text::TokenId;
 
 /// Keyed anew in each process, so that nobody can craft two prefixes with one hash.
-fn hash_of(value: impl Hash) -> BlockHash {
+pub fn hash_of(value: impl Hash) -> BlockHash {
     static KEYS: LazyLock<[RandomState; 2]> = LazyLock::new(Default::default);
     KEYS.iter().fold(0, |hash, key| hash << 64 | BlockHash::from(key.hash_one(&value)))
 }
@@ -26,6 +27,7 @@ pub struct Pages {
     pub drafts: VecDeque<TokenId>,
     /// How many drafts in a row were wrong.
     pub missed_drafts: usize,
+    tiles: Arc<[Tile]>,
     table: BlockTable,
     block_tokens: usize,
     /// The hash that the chain starts from. Absent for a sequence that stays out of the cache.
@@ -41,6 +43,7 @@ impl Pages {
             scheduled: 0,
             drafts: VecDeque::new(),
             missed_drafts: 0,
+            tiles: Arc::default(),
             table,
             block_tokens,
             root: None,
@@ -51,6 +54,29 @@ impl Pages {
     /// Shares full blocks with the sequences of equal salt.
     pub fn cached(self, salt: Option<&str>) -> Self {
         Self { root: Some(hash_of(salt)), ..self }
+    }
+
+    pub fn with_tiles(self, tiles: Arc<[Tile]>) -> Self {
+        Self { tiles, ..self }
+    }
+
+    /// The first tile whose rows are needed and not yet made, and a key for its pixels and the salt.
+    pub fn awaited_tile(&self) -> Option<(BlockHash, &Tile)> {
+        let needed = tile::among(&self.tiles, self.computed..self.tokens.len());
+        let tile = needed.iter().find(|tile| tile.rows.get().is_none())?;
+        Some((hash_of((self.root, tile.hash)), tile))
+    }
+
+    /// How much of the gap can be computed before the tower has done more.
+    pub fn ready(&self) -> usize {
+        self.awaited_tile().map_or(self.gap(), |(_, tile)| tile.positions.start.saturating_sub(self.computed))
+    }
+
+    pub fn input(&self, position: usize) -> Input<'_> {
+        match tile::among(&self.tiles, position..position + 1) {
+            [tile] => Input::Embedding(tile.row(position).expect("only ready rows are scheduled")),
+            _ => Input::Token(self.tokens[position]),
+        }
     }
 
     pub fn blocks(&self) -> &[BlockId] {
@@ -78,7 +104,10 @@ impl Pages {
     fn hashes(&mut self, blocks: Range<usize>) -> &[BlockHash] {
         let Some(root) = self.root else { return &[] };
         for tokens in self.tokens.chunks_exact(self.block_tokens).take(blocks.end).skip(self.hashes.len()) {
-            self.hashes.push(hash_of((self.hashes.last().unwrap_or(&root), tokens)));
+            let start = self.hashes.len() * self.block_tokens;
+            let tiles = tile::among(&self.tiles, start..start + self.block_tokens);
+            let tiles = Vec::from_iter(tiles.iter().map(|tile| (tile.positions.start, tile.hash)));
+            self.hashes.push(hash_of((self.hashes.last().unwrap_or(&root), tokens, tiles)));
         }
         &self.hashes[blocks]
     }

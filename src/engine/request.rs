@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::Tile;
 use crate::sampling::{Pipeline, SamplingError, Scored};
 use crate::text::{Stop, TextRules, TokenId};
 
@@ -28,6 +29,11 @@ pub struct Prompt {
 #[derive(Clone)]
 pub enum PromptInput {
     Tokens(Arc<[TokenId]>),
+    /// Tokens, some of which stand in for the rows of these tiles, which are in order.
+    Pictured {
+        tokens: Arc<[TokenId]>,
+        tiles: Arc<[Tile]>,
+    },
     /// This many rows of the model's hidden size.
     Embeddings {
         rows: usize,
@@ -38,22 +44,22 @@ pub enum PromptInput {
 impl PromptInput {
     pub fn rows(&self) -> usize {
         match self {
-            Self::Tokens(tokens) => tokens.len(),
+            Self::Tokens(tokens) | Self::Pictured { tokens, .. } => tokens.len(),
             Self::Embeddings { rows, .. } => *rows,
         }
     }
 
-    /// The memory that it takes.
+    /// The memory that it takes, but for tiles, which are counted as they are cut.
     pub fn bytes(&self) -> usize {
         match self {
-            Self::Tokens(tokens) => size_of_val(&**tokens),
+            Self::Tokens(tokens) | Self::Pictured { tokens, .. } => size_of_val(&**tokens),
             Self::Embeddings { values, .. } => size_of_val(&**values),
         }
     }
 
     pub fn tokens(&self) -> &[TokenId] {
         match self {
-            Self::Tokens(tokens) => tokens,
+            Self::Tokens(tokens) | Self::Pictured { tokens, .. } => tokens,
             Self::Embeddings { .. } => &[],
         }
     }

@@ -41,6 +41,8 @@ pub struct Scheduler {
     pub running: Vec<Task>,
     waiting: BTreeMap<Rank, Task>,
     preemptions: u64,
+    /// The planned step's share for the vision tower, in tokens.
+    pub tower_work: usize,
 }
 
 /// What is left of one step.
@@ -62,9 +64,10 @@ impl Budget {
             return;
         }
         let (parity, cost) = (self.attention_parity, self.attention_parity + pages.computed);
-        pages.scheduled = pages.gap().min(self.rows).min((self.work * parity / cost).max(SMALLEST_CHUNK));
+        let ready = pages.ready();
+        pages.scheduled = ready.min(self.rows).min((self.work * parity / cost).max(SMALLEST_CHUNK));
         self.rows -= pages.scheduled;
-        let is_cut = pages.scheduled < pages.gap();
+        let is_cut = pages.scheduled < ready;
         self.work = if is_cut { 0 } else { self.work.saturating_sub(pages.scheduled * cost / parity) };
         self.filling.extend(pages.filling());
     }
@@ -81,6 +84,7 @@ impl Scheduler {
             running: Vec::new(),
             waiting: BTreeMap::new(),
             preemptions: 0,
+            tower_work: 0,
         }
     }
 
@@ -129,10 +133,15 @@ impl Scheduler {
             budget.rows = budget.rows.saturating_sub(pages.scheduled);
             budget.work = WORK_BESIDE_DECODES;
         }
+        // Images and text each get half, and the tower also what the text leaves.
+        let is_encoding = self.running.iter().any(|task| task.awaited_tile().is_some());
+        let for_tower = if is_encoding { budget.work / 2 } else { 0 };
+        budget.work -= for_tower;
         for pages in self.running.iter_mut().flat_map(Task::pages).filter(|pages| pages.scheduled == 0) {
             budget.give_chunk(pages);
         }
         self.admit(&mut budget, &mut copies);
+        self.tower_work = for_tower + budget.work;
         copies
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::pages::Pages;
-use super::{Finish, Output, Prompt, PromptInput};
+use super::{Finish, Output, Prompt};
 use crate::sampling::{Distribution, History, Pipeline, SamplingError};
 use crate::text::{Stop, TextRules, TokenId, Transcript};
 
@@ -22,7 +22,7 @@ pub struct Sequence {
 impl Sequence {
     pub fn new(prompt: &Prompt, pages: Pages, pipeline: Pipeline, text: Arc<TextRules>) -> Self {
         let prompt_rows = prompt.input.rows();
-        let embedded_rows = if matches!(prompt.input, PromptInput::Tokens(_)) { 0 } else { prompt_rows };
+        let embedded_rows = prompt_rows - prompt.input.tokens().len();
         let transcript = Transcript::new(text);
         Self { pages, pipeline, transcript, prompt_rows, embedded_rows, max_tokens: prompt.max_tokens }
     }

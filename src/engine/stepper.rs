@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use super::encoder::Encoder;
 use super::pages::Pages;
 use super::scheduler::Scheduler;
 use super::sequence::Sequence;
@@ -18,6 +19,7 @@ pub struct Stepper {
     pub(super) model: Box<dyn Model>,
     workers: Arc<Workers>,
     pub(super) scheduler: Scheduler,
+    encoder: Encoder,
     /// Whether tokens that a grammar forces are appended without a step each.
     pub appends_forced: bool,
     pub speculation: Speculation,
@@ -37,6 +39,7 @@ impl Stepper {
     pub fn new(model: Box<dyn Model>, workers: Arc<Workers>, limits: Limits) -> Self {
         Self {
             scheduler: Scheduler::new(limits, model.info().clone()),
+            encoder: Encoder::default(),
             model,
             workers,
             appends_forced: true,
@@ -71,11 +74,13 @@ impl Stepper {
         self.arrivals += 1;
         for (number, prompt) in prompts.into_iter().enumerate() {
             let pages = |tokens| Pages::new(tokens, self.scheduler.pool.table(), info.block_tokens);
+            let shared = |tokens: &[_]| match info.reuses_prefixes {
+                true => pages(tokens.to_vec()).cached(cache_salt.as_deref()),
+                false => pages(tokens.to_vec()),
+            };
             let pages = match &prompt.input {
-                PromptInput::Tokens(tokens) if info.reuses_prefixes => {
-                    pages(tokens.to_vec()).cached(cache_salt.as_deref())
-                }
-                PromptInput::Tokens(tokens) => pages(tokens.to_vec()),
+                PromptInput::Tokens(tokens) => shared(tokens),
+                PromptInput::Pictured { tokens, tiles } => shared(tokens).with_tiles(Arc::clone(tiles)),
                 PromptInput::Embeddings { rows, .. } => pages(vec![0; *rows]),
             };
             let sequence = Sequence::new(&prompt, pages, pipeline.clone(), Arc::clone(&text));
@@ -115,6 +120,8 @@ impl Stepper {
         if outcome.is_err() && !is_alone {
             self.retry_singly();
         }
+        // After the batch, so that its tokens do not wait for this.
+        self.encoder.run(self.model.as_mut(), &self.scheduler.running, self.scheduler.tower_work);
         true
     }
 
@@ -137,6 +144,9 @@ impl Stepper {
     fn compute(&mut self, copies: &[(BlockId, BlockId)]) -> anyhow::Result<()> {
         for &(from, to) in copies {
             self.model.copy_block(from, to)?;
+        }
+        if self.scheduler.running.iter_mut().flat_map(Task::pages).all(|pages| pages.scheduled == 0) {
+            return Ok(());
         }
         self.speculation.draft(&mut self.scheduler, self.model.info(), copies)?;
         let (mut batch, mut wanted) = (Vec::new(), Vec::new());

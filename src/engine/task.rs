@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::beam::BeamSearch;
+use super::blocks::BlockHash;
 use super::pages::Pages;
 use super::sequence::Sequence;
-use super::{Event, Outlet, Output, Prompt, PromptInput, Search};
+use super::{Event, Outlet, Output, Prompt, PromptInput, Search, Tile};
 use crate::model::{Input, Row, Span};
 use crate::sampling::{Dice, Distribution, Logprobs, SamplingError, Scored};
 
@@ -96,8 +97,14 @@ impl Task {
         self.sequences.iter_mut().map(|sequence| &mut sequence.pages)
     }
 
+    /// Only a lone sequence can lack one: beams fork once the prompt is read.
+    pub fn awaited_tile(&self) -> Option<(BlockHash, &Tile)> {
+        self.sequences.first()?.pages.awaited_tile()
+    }
+
     pub fn is_decoding(&self) -> bool {
         self.sequences.iter().all(|sequence| sequence.generated() > 0 && sequence.pages.gap() <= DECODE_GAP)
+            && self.awaited_tile().is_none()
     }
 
     /// How many tokens could usefully be drafted after the coming step's own.
@@ -149,7 +156,7 @@ impl Task {
                         let width = values.len() / rows;
                         Input::Embedding(&values[position * width..][..width])
                     }
-                    _ => Input::Token(pages.tokens[position]),
+                    _ => pages.input(position),
                 };
                 Row { input, wants_logits: position >= first_wanted }
             };

@@ -145,11 +145,20 @@ impl Config {
     /// See [`ModelInfo::attention_parity`](super::ModelInfo::attention_parity).
     pub fn attention_parity(&self) -> usize {
         let Mixer::Attention(heads) = self.mixer else { return MAX_WIDTH };
+        (self.layer_products(heads) / (2 * heads.query_width())).clamp(1, MAX_WIDTH)
+    }
+
+    /// The multiplications in the linear layers for one token. Absent for Mamba.
+    pub fn token_products(&self) -> Option<usize> {
+        let Mixer::Attention(heads) = self.mixer else { return None };
+        Some(self.layer_products(heads).saturating_mul(self.layers.len()))
+    }
+
+    fn layer_products(&self, heads: Heads) -> usize {
         let mlp = self.layers.last().and_then(|layer| layer.mlp);
         let mlp_size = mlp.map_or(0, |mlp| mlp.size * mlp.routing.map_or(1, |routing| routing.per_token));
         let mlp_rows = mlp_size * if self.family.names.is_gated { 3 } else { 2 };
-        let weights = self.hidden_size.saturating_mul(heads.row_width() + heads.query_width() + mlp_rows);
-        (weights / (2 * heads.query_width())).clamp(1, MAX_WIDTH)
+        self.hidden_size.saturating_mul(heads.row_width() + heads.query_width() + mlp_rows)
     }
 
     pub fn has_experts(&self) -> bool {

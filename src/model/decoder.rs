@@ -9,6 +9,7 @@ use super::layer::{Layer, Pass};
 use super::memory::Memory;
 use super::parts::Loader;
 use super::rope::Frequencies;
+use super::vision::{Tower, Vision};
 use super::weights::Weights;
 use super::{BlockId, Input, LoadOptions, Model, ModelInfo, Span};
 use crate::ops::{BLOCK_TOKENS, Ops, Quantization, Run};
@@ -22,6 +23,7 @@ pub struct Decoder<O: Ops> {
     /// For each of the model's RoPEs.
     frequencies: Vec<Frequencies>,
     memory: Memory<O>,
+    tower: Option<Tower<O>>,
     /// The final states of the latest batch's rows that want logits.
     states: Option<Tensor>,
 }
@@ -30,6 +32,7 @@ impl<O: Ops> Decoder<O> {
     pub fn load(
         ops: O,
         config: Config,
+        vision: Option<Vision>,
         weights: &Weights,
         options: &LoadOptions,
         info: ModelInfo,
@@ -55,7 +58,8 @@ impl<O: Ops> Decoder<O> {
             .map(|index| Layer::load(&loader, &config, index, calibration.as_mut()))
             .collect::<Result<_>>()?;
         let memory = Memory::new(&ops, &config, info.blocks)?;
-        Ok(Self { ops, config, info, ends, layers, frequencies, memory, states: None })
+        let tower = vision.map(|vision| Tower::load(&ops, weights, vision, info.hidden_size)).transpose()?;
+        Ok(Self { ops, config, info, ends, layers, frequencies, memory, tower, states: None })
     }
 }
 
@@ -112,5 +116,9 @@ impl<O: Ops> Model for Decoder<O> {
 
     fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()> {
         self.memory.copy_block(&self.ops, from, to)
+    }
+
+    fn encode(&mut self, pixels: &[u8], piece: usize) -> Result<Option<Vec<f32>>> {
+        self.tower.as_mut().context("the model has no vision tower")?.encode(&self.ops, pixels, piece)
     }
 }

@@ -10,6 +10,7 @@ use sysinfo::{Pid, Process, ProcessesToUpdate, System};
 use super::config::{Config, Mixer};
 use super::decoder::Decoder;
 use super::memory::block_bytes;
+use super::vision::Vision;
 use super::weights::Weights;
 use super::{BlockId, Folder, Model, ModelInfo, Quantization, Workers};
 use crate::ops::{BLOCK_TOKENS, Cpu, Level, Ops, Portable};
@@ -40,6 +41,7 @@ pub struct LoadOptions {
 
 pub fn load(folder: &Folder, options: &LoadOptions, workers: &Arc<Workers>) -> Result<Box<dyn Model>> {
     let config = Config::read(folder)?;
+    let vision = Vision::read(folder)?;
     let weights = Weights::open(folder)?;
     let level = match options.kernels {
         Kernels::Auto => Level::available().first().copied(),
@@ -74,10 +76,11 @@ pub fn load(folder: &Folder, options: &LoadOptions, workers: &Arc<Workers>) -> R
         free_rows: if config.has_experts() { tile_rows.min(2) } else { tile_rows },
         reuses_prefixes: !is_recurrent,
         drops_tails: !is_recurrent,
+        vision: vision.as_ref().map(|vision| vision.info(&config)).transpose()?,
     };
     Ok(match cpu {
-        Some(cpu) => Box::new(Decoder::load(cpu, config, &weights, options, info)?),
-        None => Box::new(Decoder::load(portable, config, &weights, options, info)?),
+        Some(cpu) => Box::new(Decoder::load(cpu, config, vision, &weights, options, info)?),
+        None => Box::new(Decoder::load(portable, config, vision, &weights, options, info)?),
     })
 }
 

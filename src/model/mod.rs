@@ -16,6 +16,7 @@ mod rope;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod vision;
 mod weights;
 
 use anyhow::{Result, bail};
@@ -25,6 +26,7 @@ pub use self::folder::{Folder, TOKENIZER, VOCABULARY};
 pub use self::hub::locate;
 pub use self::load::{Kernels, LoadOptions, load};
 pub use crate::ops::{BlockId, Quantization, Workers};
+use crate::picture::Processor;
 
 /// All that the engine knows of a model. The engine decides which blocks a sequence uses; the model
 /// owns what is in them.
@@ -40,6 +42,10 @@ pub trait Model: Send {
 
     /// Copies a block that a forked sequence is about to write to.
     fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()>;
+
+    /// Runs one piece of the vision tower on a tile. Pieces come in order from 0, which drops any
+    /// unfinished tile. The last gives the tile's rows, each an [`Input::Embedding`].
+    fn encode(&mut self, pixels: &[u8], piece: usize) -> Result<Option<Vec<f32>>>;
 
     /// A full block, for another server with the same model and kernels.
     fn export_block(&self, _block: BlockId) -> Result<Vec<u8>> {
@@ -73,6 +79,15 @@ pub struct ModelInfo {
     pub reuses_prefixes: bool,
     /// Whether a sequence can take back its latest rows, by computing those positions again.
     pub drops_tails: bool,
+    /// Absent for a model that reads only text.
+    pub vision: Option<VisionInfo>,
+}
+
+#[derive(Clone, Debug)]
+pub struct VisionInfo {
+    pub processor: Processor,
+    /// How many tokens are as much work as a piece of [`Model::encode`].
+    pub piece_work: usize,
 }
 
 /// Consecutive rows of one sequence.

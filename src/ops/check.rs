@@ -94,7 +94,8 @@ impl Case {
             ("layer norm".to_owned(), ops.layer_norm(&(&x + 1.0)?, &norm(self.inputs)?, &x.get(0)?)?),
             ("rotary".to_owned(), ops.rotary(&qkv, self.heads, &angles(self.heads.size / 2)?, None)?),
             ("head norm".to_owned(), ops.rotary(&qkv, self.heads, &angles(1)?, Some(&head_norm))?),
-            ("attention".to_owned(), self.attend(ops, &qkv)?),
+            ("attention".to_owned(), self.attend(ops, &qkv, true)?),
+            ("bidirectional attention".to_owned(), self.attend(ops, &qkv, false)?),
             ("scan".to_owned(), self.scan(ops)?),
         ];
         for activation in Activation::ALL {
@@ -135,7 +136,7 @@ impl Case {
         Ok(Tensor::cat(&results, 0)?)
     }
 
-    fn attend(&self, ops: &impl Ops, qkv: &Tensor) -> Result<Tensor> {
+    fn attend(&self, ops: &impl Ops, qkv: &Tensor, is_causal: bool) -> Result<Tensor> {
         // Blocks are interleaved, so that no sequence has consecutive ones.
         let stride = self.sequences.len();
         let blocks_each =
@@ -144,8 +145,12 @@ impl Case {
             .map(|first| (first as BlockId..).step_by(stride).take(blocks_each).collect())
             .collect();
         let mut cache = ops.new_cache(self.heads, 2, stride * blocks_each)?;
-        let layer =
-            Attention { layer: 1, scale: (self.heads.size as f32).sqrt().recip(), window: self.window };
+        let layer = Attention {
+            layer: 1,
+            scale: (self.heads.size as f32).sqrt().recip(),
+            window: self.window,
+            is_causal,
+        };
         let mut runs = Vec::new();
         for (&(old, new), blocks) in self.sequences.iter().zip(&tables) {
             if old > 0 {

@@ -84,7 +84,7 @@ pub trait Ops: Send + 'static {
     /// The norm's weights cover all those heads.
     fn rotary(&self, qkv: &Tensor, heads: Heads, angles: &Angles, norm: Option<&Norm>) -> Result<Tensor>;
 
-    /// Writes the rows' keys and values to the cache, then attends causally over the cache.
+    /// Writes the rows' keys and values to the cache, then attends over the cache.
     fn attention(
         &self,
         qkv: &Tensor,
@@ -149,11 +149,17 @@ pub struct Attention {
     pub scale: f32,
     /// How many of the latest tokens a token sees, itself included.
     pub window: Option<usize>,
+    /// If not, a row also sees the later rows of its run, as an image's patches do.
+    pub is_causal: bool,
 }
 
 impl Attention {
     fn first_visible(self, position: usize) -> usize {
         self.window.map_or(0, |window| (position + 1).saturating_sub(window))
+    }
+
+    fn end_of_visible(self, position: usize, run_end: usize) -> usize {
+        if self.is_causal { position + 1 } else { run_end }
     }
 }
 

@@ -55,10 +55,10 @@ fn normalize(x: &Tensor, weight: &Tensor, epsilon: f32) -> Result<Tensor> {
     Ok(x.broadcast_div(&root_mean_square)?.broadcast_mul(weight)?)
 }
 
-fn causal_mask(layer: Attention, run: &Run, device: &Device) -> Result<Tensor> {
+fn mask(layer: Attention, run: &Run, device: &Device) -> Result<Tensor> {
     let tokens = run.positions().end;
     let mask = run.positions().flat_map(|position| {
-        let visible = layer.first_visible(position)..=position;
+        let visible = layer.first_visible(position)..layer.end_of_visible(position, tokens);
         (0..tokens).map(move |other| if visible.contains(&other) { 0.0 } else { f32::NEG_INFINITY })
     });
     Ok(Tensor::from_iter(mask, device)?.reshape((run.rows, tokens))?)
@@ -181,7 +181,7 @@ impl Ops for Portable {
             let scores = queries.transpose(0, 1)?.reshape(by_key_head)?.matmul(&keys.t()?)?;
             let scores = (scores * f64::from(layer.scale))?.reshape((heads.query, run.rows, ()))?;
             let weights =
-                candle_nn::ops::softmax_last_dim(&scores.broadcast_add(&causal_mask(layer, run, &self.0)?)?)?;
+                candle_nn::ops::softmax_last_dim(&scores.broadcast_add(&mask(layer, run, &self.0)?)?)?;
             let output = weights.reshape(by_key_head)?.matmul(&values)?;
             outputs
                 .push(output.reshape((heads.query, run.rows, ()))?.transpose(0, 1)?.reshape((run.rows, ()))?);

@@ -4,6 +4,7 @@ mod checkpoints;
 mod commands;
 mod families;
 mod hub;
+mod images;
 mod process;
 mod reference;
 mod repeatability;

@@ -61,7 +61,8 @@ fn a_broken_prompt_or_conversation_is_refused_by_name() {
     for (message, words) in [
         (json!({"role": "robot", "content": "a"}), "messages[0].role"), (json!({"role": "user"}), "`content`"), (json!("hi"), "a message"),
         (json!({"role": "tool", "content": "a"}), "tool_call_id"), (json!({"role": "user", "content": ["a"]}), "content part"),
-        (json!({"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}), "image_url"),
+        (json!({"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}), "reads only text"),
+        (json!({"role": "user", "content": [{"type": "input_audio"}]}), "input_audio"),
     ] {
         server.post(CHAT, &json!({"messages": [message]})).refuses("messages", words);
     }

@@ -4,9 +4,12 @@
 //! so any fault in paging, sharing or copying changes its output.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use sconce::internal::{BlockId, Dice, Input, Model, ModelInfo, Span, TokenId, Tokenizer};
+use sconce::internal::{
+    BlockId, Dice, Filter, Framing, Input, Model, ModelInfo, Processor, Span, TokenId, Tokenizer, VisionInfo,
+};
 
 use crate::support::tokenizer_json;
 
@@ -19,6 +22,11 @@ pub const EOS: TokenId = 256 + WORDS.len() as TokenId;
 /// Scripts start to speak after this token.
 pub const BOT: TokenId = EOS + 3;
 pub const UNLIKELY: f32 = -50.0;
+/// Of the tower, for each tile.
+pub const PIECES: usize = 5;
+pub const TILE_ROWS: usize = 3;
+/// The tower panics halfway through a tile of this grey.
+pub const FAULTY_SHADE: u8 = 13;
 
 pub fn tokenizer() -> String {
     tokenizer_json(&WORDS, &SPECIAL, &ADDED)
@@ -112,6 +120,10 @@ pub type Log = Arc<Mutex<Vec<Vec<(usize, usize)>>>>;
 pub struct Scripted {
     pub info: ModelInfo,
     pub log: Log,
+    /// How many the tower has run.
+    pub pieces: Arc<AtomicUsize>,
+    /// The tile in the tower, and its next piece.
+    encoding: (Vec<u8>, usize),
     script: Script,
     slots: Vec<Option<TokenId>>,
     histories: Vec<Vec<TokenId>>,
@@ -131,9 +143,26 @@ impl Scripted {
             free_rows: 6,
             reuses_prefixes: true,
             drops_tails: true,
+            vision: None,
         };
-        Self { info, log: Log::default(), script, slots: vec![None; 4 * blocks], histories: Vec::new() }
+        Self {
+            info,
+            log: Log::default(),
+            pieces: Arc::default(),
+            encoding: Default::default(),
+            script,
+            slots: vec![None; 4 * blocks],
+            histories: Vec::new(),
+        }
     }
+}
+
+/// For a model that reads images, with `<bos>` as their placeholder.
+pub fn vision() -> VisionInfo {
+    let (filter, framing) = (Filter::Bilinear, Framing::Stretch);
+    let processor =
+        Processor { placeholder: id("<bos>"), rows_per_tile: TILE_ROWS, side: 2, filter, framing };
+    VisionInfo { processor, piece_work: 40 }
 }
 
 /// What stands for an embedding in a history: a digest of its values, in order.
@@ -191,6 +220,15 @@ impl Model for Scripted {
     fn copy_block(&mut self, from: BlockId, to: BlockId) -> anyhow::Result<()> {
         self.slots.copy_within(from as usize * 4..from as usize * 4 + 4, to as usize * 4);
         Ok(())
+    }
+
+    fn encode(&mut self, pixels: &[u8], piece: usize) -> anyhow::Result<Option<Vec<f32>>> {
+        assert!(piece == 0 || self.encoding == (pixels.to_vec(), piece), "a tile's pieces come in order");
+        assert!(pixels[0] != FAULTY_SHADE || piece < 2, "a fault in the tower");
+        self.encoding = (pixels.to_vec(), piece + 1);
+        self.pieces.fetch_add(1, Ordering::SeqCst);
+        let values = (0..TILE_ROWS * self.info.hidden_size).map(|index| f32::from(pixels[0]) + index as f32);
+        Ok((piece + 1 == PIECES).then(|| values.collect()))
     }
 }
 

@@ -1,13 +1,14 @@
 //! The engine without its thread, stepped by hand.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use futures_util::FutureExt;
 use proptest::prelude::*;
 use sconce::internal::*;
 
-use crate::model::{self, EOS, Log, Scripted, noisy};
+use crate::model::{self, EOS, Log, PIECES, Scripted, TILE_ROWS, noisy};
 use crate::support::seeded;
 
 static TEXT: LazyLock<Arc<TextRules>> = LazyLock::new(|| {
@@ -22,6 +23,20 @@ struct Job {
     beams: bool,
     scored: bool,
     priority: i64,
+    /// The shades of tiles that follow the first token, if the prompt has room for them.
+    tiles: Vec<u8>,
+}
+
+impl Job {
+    fn input(&self) -> PromptInput {
+        let places = (1..).step_by(TILE_ROWS).map(|start| start..start + TILE_ROWS);
+        let places = places.take_while(|positions| positions.end <= self.prompt.len());
+        let tiles = places.zip(&self.tiles).map(|(positions, &shade)| Tile::new(positions, [shade].into()));
+        match self.tiles.is_empty() {
+            true => PromptInput::Tokens(self.prompt.clone().into()),
+            false => PromptInput::Pictured { tokens: self.prompt.clone().into(), tiles: tiles.collect() },
+        }
+    }
 }
 
 fn job(prompt_len: usize, first: TokenId, max_tokens: usize) -> Job {
@@ -61,14 +76,20 @@ impl Client {
     }
 }
 
-struct Rig(Stepper, Log);
+/// With the count of the tower's pieces.
+struct Rig(Stepper, Log, Arc<AtomicUsize>);
 
 impl Rig {
     fn new(pieces: &[&str], blocks: usize, limits: Limits, reuses_prefixes: bool) -> Self {
         let mut model = Scripted::new(noisy(pieces), blocks);
         model.info.reuses_prefixes = reuses_prefixes;
-        let log = Arc::clone(&model.log);
-        Self(Stepper::new(Box::new(model), Arc::new(Workers::new(1).unwrap()), limits), log)
+        model.info.vision = Some(model::vision());
+        Self::around(model, limits)
+    }
+
+    fn around(model: Scripted, limits: Limits) -> Self {
+        let (log, pieces) = (Arc::clone(&model.log), Arc::clone(&model.pieces));
+        Self(Stepper::new(Box::new(model), Arc::new(Workers::new(1).unwrap()), limits), log, pieces)
     }
 
     fn roomy() -> Self {
@@ -90,10 +111,7 @@ impl Rig {
             ..SamplingParams::default()
         };
         let request = Request {
-            prompts: vec![Prompt {
-                input: PromptInput::Tokens(job.prompt.clone().into()),
-                max_tokens: job.max_tokens,
-            }],
+            prompts: vec![Prompt { input: job.input(), max_tokens: job.max_tokens }],
             pipeline: Pipeline::new(params, &TEXT),
             text: Arc::clone(&TEXT),
             search: match job.beams {
@@ -116,22 +134,23 @@ impl Rig {
 
     /// The rows that it takes to run out of work.
     fn finish(&mut self) -> usize {
-        let steps = std::iter::repeat_with(|| self.step()).take_while(|spans| !spans.is_empty());
-        steps.take(100_000).flatten().map(|(_, rows)| rows).sum()
+        assert!((0..100_000).any(|_| !self.0.step()), "the work never ends");
+        self.1.lock().unwrap().drain(..).flatten().map(|(_, rows)| rows).sum()
     }
 }
 
 fn jobs() -> impl Strategy<Value = Job> {
-    (prop::collection::vec(97..99u32, 1..20), 1..16usize, 1..4usize, any::<[bool; 2]>(), -1..2i64).prop_map(
-        |(prompt, max_tokens, choices, [beams, scored], priority)| Job {
+    let tiles = prop_oneof![Just(Vec::new()), prop::collection::vec(0..3u8, 1..5)];
+    (prop::collection::vec(97..99u32, 1..20), 1..16usize, 1..4usize, any::<[bool; 2]>(), -1..2i64, tiles)
+        .prop_map(|(prompt, max_tokens, choices, [beams, scored], priority, tiles)| Job {
+            tiles,
             prompt,
             max_tokens,
             choices,
             beams,
             scored,
             priority,
-        },
-    )
+        })
 }
 
 proptest! {
@@ -228,6 +247,34 @@ fn a_flood_of_short_requests_does_not_starve_a_long_prompt() {
 }
 
 #[test]
+fn the_tower_shares_each_step_with_streams_and_text() {
+    let mut rig = Rig::roomy();
+    let _stream = rig.submit(&job(1, 0, 100));
+    rig.step();
+    let _image = rig.submit(&Job { tiles: vec![1], ..job(10, 1, 1) });
+    let step = |rig: &mut Rig| (rig.step(), rig.2.swap(0, Ordering::SeqCst));
+    // A piece is 40 of the step's 96 tokens of work.
+    assert_eq!(step(&mut rig), (vec![(1, 1), (0, 1)], 2));
+    let _text = rig.submit(&job(50, 2, 1));
+    assert_eq!(step(&mut rig), (vec![(2, 1), (0, 48)], 1));
+    assert_eq!(step(&mut rig), (vec![(3, 1), (48, 2)], PIECES - 3));
+    assert_eq!(step(&mut rig), (vec![(4, 1), (1, 9)], 0));
+}
+
+#[test]
+fn images_take_turns_by_the_tile_unless_one_has_priority() {
+    for (priority, tiles_before_the_small_one) in [(0, 1), (1, 9)] {
+        let mut rig = Rig::plain(100, Limits { sequences: 2, batch_tokens: 40 }, true);
+        let _large = rig.submit(&Job { tiles: (1..10).collect(), ..job(30, 0, 1) });
+        let mut small = rig.submit(&Job { tiles: vec![20], priority, ..job(5, 1, 1) });
+        while !small.read().has_ended {
+            rig.step();
+        }
+        assert_eq!(rig.2.load(Ordering::SeqCst) / PIECES, tiles_before_the_small_one + 1);
+    }
+}
+
+#[test]
 fn requests_that_arrive_together_compute_their_prefix_once() {
     let mut rig = Rig::roomy();
     let _clients: Vec<_> = (0..8)
@@ -270,10 +317,7 @@ fn a_draft_model_that_is_right_saves_steps_through_forks_and_cached_prefixes() {
     // Only `a` or only `b` is likely, as all the tokens so far decide.
     let certain: model::Script =
         Arc::new(|history| noisy(&["ab"])(history).into_iter().map(|logit| 1e4 * logit).collect());
-    let target = Scripted::new(Arc::clone(&certain), 100);
-    let log = Arc::clone(&target.log);
-    let mut rig =
-        Rig(Stepper::new(Box::new(target), Arc::new(Workers::new(1).unwrap()), Limits::default()), log);
+    let mut rig = Rig::around(Scripted::new(Arc::clone(&certain), 100), Limits::default());
     rig.0.speculation = Speculation::DraftModel(Box::new(Scripted::new(certain, 100)));
     for (choices, steps) in [(1, 1 + 60 / 6), (1, 1 + 60 / 6), (2, 1 + 60 / 3)] {
         let mut client = rig.submit(&Job { choices, ..job(10, 0, 61) });

@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use clap::Parser;
 use sconce::internal::{Folder, Registry, ServeFlags, Service, ServiceSlot, Stats, assemble, serve};
@@ -74,6 +75,10 @@ impl Setup {
         Self { adjust, ..self }
     }
 
+    pub fn seeing(self) -> Self {
+        self.model(|scripted| scripted.info.vision = Some(model::vision()))
+    }
+
     pub fn start(self) -> Server {
         let folder = tempfile::tempdir().unwrap();
         self.files
@@ -85,10 +90,10 @@ impl Setup {
         let flags = ServeFlags::parse_from(["serve", "scripted"].map(str::to_owned).into_iter().chain(flags));
         let mut model = Scripted::new(self.script, self.blocks);
         (self.adjust)(&mut model);
-        let log = Arc::clone(&model.log);
+        let (log, pieces) = (Arc::clone(&model.log), Arc::clone(&model.pieces));
         let service =
             assemble(&flags, &Folder::new(folder.path()), self.registry, |_| Ok(Box::new(model))).unwrap();
-        let server = Server { log, ..Server::listen(listener, &flags) };
+        let server = Server { log, pieces, ..Server::listen(listener, &flags) };
         assert!(server.slot.set(Arc::new(service)).is_ok());
         server
     }
@@ -97,6 +102,7 @@ impl Setup {
 pub struct Server {
     client: Client,
     pub log: Log,
+    pieces: Arc<AtomicUsize>,
     slot: ServiceSlot,
     stop: Arc<Notify>,
     serving: JoinHandle<anyhow::Result<()>>,
@@ -123,7 +129,7 @@ impl Server {
         let stop = Arc::<Notify>::default();
         let stopped = Arc::clone(&stop).notified_owned();
         let serving = runtime.spawn(serve(listener, Arc::clone(&slot), options, stopped));
-        Self { client, log: Log::default(), slot, stop, serving, runtime }
+        Self { client, log: Log::default(), pieces: Arc::default(), slot, stop, serving, runtime }
     }
 
     /// As SIGTERM does.
@@ -142,6 +148,11 @@ impl Server {
 
     pub fn stats(&self) -> Stats {
         self.service().engine.stats()
+    }
+
+    /// How many pieces the vision tower has run.
+    pub fn pieces(&self) -> usize {
+        self.pieces.load(Ordering::SeqCst)
     }
 
     /// How many rows the model has computed.

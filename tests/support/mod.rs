@@ -3,10 +3,12 @@
 
 mod basics;
 mod client;
+mod images;
 
 #[allow(unused_imports)]
 pub use basics::*;
 pub use client::*;
+pub use images::*;
 
 pub fn fixture(name: &str) -> std::path::PathBuf {
     std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)

@@ -54,6 +54,15 @@ fn eos_ids(folder: &Folder, file: &str) -> Result<impl Iterator<Item = TokenId>>
     Ok(OneOrMany::list(ids).into_iter().filter_map(|id| id.try_into().ok()))
 }
 
+/// Where a vision model's processor kept its template before `chat_template.jinja`.
+fn processor_template(folder: &Folder) -> Result<Option<String>> {
+    #[derive(Deserialize)]
+    struct Fields {
+        chat_template: Option<String>,
+    }
+    Ok(folder.settings::<Fields>("chat_template.json")?.and_then(|fields| fields.chat_template))
+}
+
 fn templates(folder: &Folder, config: &Map<String, Value>) -> Result<TemplateSources> {
     let in_config = |name: &str| match config.get("chat_template")? {
         Value::Array(list) => {
@@ -63,7 +72,7 @@ fn templates(folder: &Folder, config: &Map<String, Value>) -> Result<TemplateSou
     };
     let (default, tool_use) = match folder.text("chat_template.jinja")? {
         Some(template) => (Some(template), folder.text("additional_chat_templates/tool_use.jinja")?),
-        None => (in_config("default"), in_config("tool_use")),
+        None => (processor_template(folder)?.or_else(|| in_config("default")), in_config("tool_use")),
     };
     let tokens = config.iter().filter(|(name, _)| name.ends_with("_token"));
     let special_tokens =

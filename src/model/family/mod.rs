@@ -34,11 +34,20 @@ pub const FAMILIES: &[Family] = &[
     mamba::MAMBA,
 ];
 
-pub const WRAPPERS: &[Wrapper] = &[Wrapper {
-    architecture: "Gemma3ForConditionalGeneration",
-    model_type: "gemma3",
-    usual_family: "gemma3_text",
-}];
+pub const WRAPPERS: &[Wrapper] = &[
+    Wrapper {
+        architecture: "Gemma3ForConditionalGeneration",
+        model_type: "gemma3",
+        usual_family: "gemma3_text",
+    },
+    Wrapper {
+        architecture: "Idefics3ForConditionalGeneration",
+        model_type: "idefics3",
+        usual_family: "llama",
+    },
+    Wrapper { architecture: "SmolVLMForConditionalGeneration", model_type: "smolvlm", usual_family: "llama" },
+    Wrapper { architecture: "LlavaForConditionalGeneration", model_type: "llava", usual_family: "llama" },
+];
 
 pub struct Family {
     pub architecture: &'static str,

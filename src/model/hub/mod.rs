@@ -13,6 +13,7 @@ use hf_hub::{HFClient, HFError, HFRepositorySync, RepoTypeModel};
 use self::progress::Progress;
 use super::config::Config;
 use super::folder::{Folder, TOKENIZER, VOCABULARY, WEIGHTS};
+use super::vision::Vision;
 
 const CONFIG: &str = "config.json";
 const OPTIONAL_FILES: [&str; 6] = [
@@ -107,12 +108,16 @@ fn is_complete(folder: &Folder) -> bool {
         && folder.weight_files().is_ok_and(|names| names.iter().all(|name| folder.has(name)))
 }
 
+fn optional_files(folder: &Folder) -> Vec<&'static str> {
+    OPTIONAL_FILES.into_iter().chain(Vision::files(folder)).collect()
+}
+
 fn download(repository: &Repository) -> Result<Folder> {
     let folder = folder_of(repository.download_file().filename(CONFIG).send()?);
     // Refuse an unsupported model before its gigabytes are fetched.
     Config::read(&folder)?;
     let fetch = |name: &str| fetch(repository, &folder, name);
-    OPTIONAL_FILES.into_iter().try_for_each(|name| fetch(name).map(drop))?;
+    optional_files(&folder).into_iter().try_for_each(|name| fetch(name).map(drop))?;
     if !folder.has(TOKENIZER) {
         for name in VOCABULARY {
             ensure!(
@@ -132,7 +137,7 @@ fn download(repository: &Repository) -> Result<Folder> {
 
 /// Another program may have cached only some files. Without the hub, the model runs on those.
 fn top_up(repository: Repository, folder: &Folder) {
-    let mut unknown = OPTIONAL_FILES.to_vec();
+    let mut unknown = optional_files(folder);
     unknown.retain(|name| !folder.has(name) && !absence_marker(folder, name).exists());
     if unknown.is_empty() {
         return;

@@ -40,7 +40,7 @@ impl SelfAttention {
             heads,
             head_norm: head_norm.transpose()?,
             rope,
-            attention: Attention { layer, scale, window },
+            attention: Attention { layer, scale, window, is_causal: true },
         })
     }
 

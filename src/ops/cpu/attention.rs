@@ -1,4 +1,4 @@
-//! Causal attention over the paged cache, with an online softmax.
+//! Attention over the paged cache, with an online softmax.
 //!
 //! A *line* is one query head of one row. Lines that share a key head go through the context
 //! together, a segment at a time. Segments lie at fixed positions and a hidden token weighs exactly
@@ -36,8 +36,9 @@ pub fn attend<I: Isa>(
         for head in 0..heads.key_value {
             // The longest contexts come first, so that the job ends on short items.
             for rows in even_pieces(0..run.rows, (ITEM_LINES / heads.group()).max(1)).rev() {
+                let end = run.positions().end;
                 let run = Run { start: run.start + rows.start, rows: rows.len(), blocks: run.blocks };
-                items.push(Item { isa, cache, layer, head, run, first_row: first_row + rows.start });
+                items.push(Item { isa, cache, layer, head, run, end, first_row: first_row + rows.start });
             }
         }
         first_row += run.rows;
@@ -62,6 +63,8 @@ struct Item<'a, I> {
     layer: Attention,
     head: usize,
     run: Run<'a>,
+    /// Of the whole run that these rows are from.
+    end: usize,
     first_row: usize,
 }
 
@@ -130,7 +133,8 @@ impl<I: Isa> Item<'_, I> {
     #[inline(always)]
     fn visible(&self, lines: &Range<usize>) -> Range<usize> {
         let position = |line| self.run.start + line / self.cache.heads.group();
-        self.layer.first_visible(position(lines.start))..position(lines.end - 1) + 1
+        self.layer.first_visible(position(lines.start))
+            ..self.layer.end_of_visible(position(lines.end - 1), self.end)
     }
 
     #[inline(always)]
@@ -208,7 +212,8 @@ impl<I: Isa> Item<'_, I> {
         let weights = Grid::new(scratch.scores.as_ptr(), SEGMENT_TOKENS);
         let sums = Grid::new(scratch.sums[lines.start * width..lines.end * width].as_mut_ptr(), width);
         let blocks = blocks_of(tokens);
-        let last_block = (self.run.positions().end - 1) / BLOCK_TOKENS;
+        let last_block =
+            (self.layer.end_of_visible(self.run.positions().end - 1, self.end) - 1) / BLOCK_TOKENS;
         for block in blocks.clone() {
             let values = self.page(block).1;
             let next = if block + 1 < blocks.end {

@@ -65,7 +65,7 @@ proptest! {
         let qkv = synthetic(tokens, heads.row_width(), 0, &Device::Cpu).unwrap();
         let stale = Tensor::full(f32::NAN, (13 * 32, heads.row_width()), &Device::Cpu).unwrap().contiguous().unwrap();
         let blocks: Vec<_> = (0..13).rev().collect();
-        let layer = Attention { layer: 0, scale: 0.5, window };
+        let layer = Attention { layer: 0, scale: 0.5, window, is_causal: true };
         for (whole, chunked) in levels(1).zip(levels(3)) {
             let mut cache = whole.new_cache(heads, 1, blocks.len()).unwrap();
             let mut attend = |cpu: &Cpu, qkv: &Tensor, start, rows| {
