@@ -48,6 +48,24 @@ fn images_take_their_places_and_a_spelled_placeholder_stays_text() {
 }
 
 #[test]
+fn a_processors_template_file_wins_over_the_tokenizers() {
+    let setup = Setup::new(noisy(&["abc"])).seeing();
+    let server = setup.file("chat_template.json", json!({"chat_template": TEMPLATE})).start();
+    assert_eq!(server.render(&shades(&[1])), start(&[]).render(&shades(&[1])));
+}
+
+#[test]
+fn the_responses_route_shows_the_model_the_same_image() {
+    let (server, limit) = (start(&[]), json!({"max_tokens": 20}));
+    let image = json!({"type": "input_image", "image_url": data_url(&png(1))});
+    let content = json!([image, {"type": "input_text", "text": "what is this?"}]);
+    let request =
+        json!({"input": [{"role": "user", "content": content}], "temperature": 0, "max_output_tokens": 20});
+    let expected = server.generate(CHAT, &with(&shades(&[1]), limit)).choices.remove(0).text;
+    assert_eq!(server.post("/v1/responses", &request).json()["output"][0]["content"][0]["text"], expected);
+}
+
+#[test]
 fn the_caches_key_on_the_pixels_and_the_salt() {
     let server = start(&[]);
     // The cached tokens, the tiles that the tower ran on, and the answer.
