@@ -17,6 +17,7 @@ mod model;
 mod pages;
 mod processors;
 mod responses;
+mod saved_forms;
 mod scheduling;
 mod scoring;
 mod server;
