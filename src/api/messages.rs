@@ -104,6 +104,9 @@ pub fn prompt(service: &Service, body: &mut Body, tools: Vec<Value>) -> Result<(
     });
 
     let conversation = Conversation { messages: messages.collect::<Result<_>>()?, tools, variables, ending };
+    // Rendering is slow for a text that would be refused anyway.
+    let lens = conversation.messages.iter().map(|message| message.content.text("").len());
+    service.check_text("messages", lens.sum())?;
     let prompt = service.chat.render(conversation).map_err(|error| match error {
         ChatError::CannotContinue => ApiError::invalid("continue_final_message", error),
         _ => ApiError::invalid("messages", error),

@@ -22,7 +22,7 @@ impl Service {
 
     /// Refuses a text that is far too long for the model, having tokenized only enough to know it.
     pub(super) fn refuse_early(&self, body: &Body, param: &str, text: &str) -> Result<()> {
-        self.check_text(param, text)?;
+        self.check_text(param, text.len())?;
         let Some(most) = body.most_tokens.filter(|_| text.len() > LONG_TEXT_BYTES) else { return Ok(()) };
         let (mut rest, mut count) = (text, 0);
         // Slices tokenize differently only at their cuts, which the factor covers many times over.
@@ -41,8 +41,8 @@ impl Service {
         ))
     }
 
-    fn check_text(&self, param: &str, text: &str) -> Result<()> {
-        let (len, limit) = (text.len(), self.limits.prompt_bytes);
+    pub(super) fn check_text(&self, param: &str, len: usize) -> Result<()> {
+        let limit = self.limits.prompt_bytes;
         if len > limit {
             return Err(too_long(
                 param,
@@ -58,7 +58,7 @@ impl Service {
         text: &str,
         encode: impl FnOnce() -> anyhow::Result<Vec<TokenId>>,
     ) -> Result<Vec<TokenId>> {
-        self.check_text(param, text)?;
+        self.check_text(param, text.len())?;
         static LONG_TEXTS: Mutex<()> = Mutex::new(());
         let _one_at_a_time = (text.len() > LONG_TEXT_BYTES).then(|| LONG_TEXTS.lock());
         // A tokenizer may have tokens that the model has no embedding for.

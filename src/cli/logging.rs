@@ -15,6 +15,8 @@ pub enum LogFormat {
 pub fn start(format: LogFormat, is_quiet: bool) -> bool {
     let level = if is_quiet { "sconce=warn" } else { "sconce=info" };
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(level));
+    // Its traces spell out the text that it reads.
+    let filter = filter.add_directive("tokenizers=warn".parse().expect("it is a directive"));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
     // Reporting a closed standard error on standard error would panic.
     let logs = logs.with_writer(std::io::stderr).log_internal_errors(false);

@@ -5,6 +5,7 @@ mod commands;
 mod families;
 mod hub;
 mod images;
+mod operation;
 mod process;
 mod reference;
 mod repeatability;

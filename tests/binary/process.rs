@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use tempfile::TempDir;
 
-use crate::support::{Client, fixture, tokenizer_json};
+use crate::support::{Client, eventually, fixture, tokenizer_json};
 
 pub const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
@@ -79,8 +79,9 @@ impl Server {
         let mut server = Self { client: Client { port: 0 }, child, log: Arc::default() };
         while server.client.port == 0 {
             let line = lines.next().unwrap_or_else(|| panic!("the server ended: {}", server.log()));
-            server.client.port =
-                line.split_once(" on http://127.0.0.1:").map_or(0, |(_, port)| port.parse().unwrap());
+            server.client.port = line
+                .split_once(" on http://127.0.0.1:")
+                .map_or(0, |(_, port)| port.trim_end_matches(['"', '}']).parse().unwrap());
             server.log.lock().unwrap().push_str(&(line + "\n"));
         }
         let log = Arc::clone(&server.log);
@@ -90,6 +91,32 @@ impl Server {
 
     pub fn log(&self) -> String {
         self.log.lock().unwrap().clone()
+    }
+
+    pub fn signal(&self, name: &str) {
+        let command = format!("kill -s {name} {}", self.child.id());
+        assert!(Command::new("sh").args(["-c", &command]).status().unwrap().success());
+    }
+
+    /// Waits for the process to end.
+    pub fn exit_code(&mut self) -> Option<i32> {
+        eventually(|| self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap().code()
+    }
+
+    /// For each thread, how often it has left a CPU.
+    #[cfg(target_os = "linux")]
+    pub fn switches(&self) -> Vec<String> {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap();
+        let statuses =
+            threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("status")).ok());
+        let lines = |status: String| {
+            status
+                .lines()
+                .filter(|line| line.starts_with("State") || line.contains("ctxt_switches"))
+                .collect()
+        };
+        statuses.map(lines).collect()
     }
 
     /// A size from the process's status, in bytes.

@@ -78,6 +78,7 @@ fn prompts_choices_and_schemas_have_their_limits() {
     post(json!({"prompt": vec!["a"; 7]})).refuses("prompt", "--max-choices");
     post(json!({"prompt": "a".repeat(100)})).json();
     post(json!({"prompt": "a".repeat(101)})).refuses("prompt", "--max-prompt-size");
+    server.post(CHAT, &user(&"a".repeat(101))).refuses("messages", "has 101 bytes");
     post(json!({"stop": "a".repeat((64 << 10) + 1)})).refuses("stop", "65536 bytes");
     post(json!({"guided_regex": "a".repeat(48)})).json();
     let schema = json!({"const": "a".repeat(50)});
