@@ -40,7 +40,10 @@ def small(family: str, **keys: Any) -> Json:
 
 
 MODELS = {
-    "llama3": ("llama", small("Llama", head_dim=16, rope_scaling=LLAMA3 | ORIGINAL, tie_word_embeddings=False)),
+    "llama3": (
+        "llama",
+        small("Llama", head_dim=16, rope_scaling=LLAMA3 | ORIGINAL, tie_word_embeddings=False),
+    ),
     "mixtral": ("llama", small("Mixtral", **EXPERTS)),
     "qwen2": ("qwen2", small("Qwen2", rope_scaling={"type": "yarn", "factor": 4.0} | ORIGINAL)),
     "qwen3": ("qwen3", small("Qwen3", head_dim=16)),
@@ -118,7 +121,9 @@ def add_rope(writer: Any, keys: Json, head_size: int) -> None:
             return
         writer.add_rope_scaling_attn_factors(rotary.attention_scaling)
         for length in ["long", "short"]:
-            writer.add_tensor(f"rope_factors_{length}.weight", torch.tensor(scaling[f"{length}_factor"]).numpy())
+            writer.add_tensor(
+                f"rope_factors_{length}.weight", torch.tensor(scaling[f"{length}_factor"]).numpy()
+            )
 
 
 def write(path: Path, architecture: str, keys: Json, weights: Weights) -> None:
@@ -185,7 +190,9 @@ def llama_cpp_logprobs(path: Path, tokens: list[int]) -> dict[int, float]:
         try:
             while server.poll() is None:
                 try:
-                    reply = urllib.request.urlopen(f"http://127.0.0.1:{port}/completion", json.dumps(body).encode())
+                    reply = urllib.request.urlopen(
+                        f"http://127.0.0.1:{port}/completion", json.dumps(body).encode()
+                    )
                 except OSError as error:
                     if getattr(error, "code", 503) != 503:
                         raise

@@ -30,7 +30,7 @@ pub fn assemble(
     load: impl FnOnce(&Arc<Workers>) -> Result<Box<dyn Model>>,
 ) -> Result<Service> {
     let own_template = flags.chat_template.as_deref().map(read_template).transpose()?;
-    let workers = flags.load.start_workers()?;
+    let workers = flags.load.device.start_workers()?;
     let (model, metadata) = std::thread::scope(|scope| {
         let metadata = scope.spawn(|| Metadata::read(folder));
         (load(&workers), metadata.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
@@ -52,7 +52,7 @@ pub fn assemble(
             ensure_drafts(model.as_ref(), &flags.model)?;
             ensure!(
                 model.info().free_rows > 1,
-                "--draft-model needs the tuned kernels; drop it or --kernels portable"
+                "--draft-model needs the CPU's tuned kernels; drop it, or use --device cpu without --kernels portable"
             );
             Speculation::DraftModel(load_draft_model(name, flags, model.info().blocks, &tokenizer, &workers)?)
         }

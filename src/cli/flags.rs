@@ -1,22 +1,17 @@
 //! The subcommands and their flags. A flag has vLLM's name where vLLM has one.
 
-use std::num::NonZeroUsize;
-use std::sync::Arc;
-
-use anyhow::Context;
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, Subcommand, ValueEnum};
 
 use super::bench::BenchFlags;
 use super::image_flags::ImageFlags;
-use super::metadata::read_tokenizer;
+use super::load_flags::LoadFlags;
 use super::operation::{AccessFlags, LifeFlags, LimitFlags, TransferFlags};
 use super::perplexity::PerplexityFlags;
 use super::run::RunFlags;
+use super::selftest::SelftestFlags;
 use crate::chat::tools::ToolFormat;
 use crate::engine::Limits;
-use crate::model::{CALIBRATION_TEXT, Folder, Kernels, LoadOptions, Quantization, Workers};
-use crate::ops::Level;
 
 const DEFAULT_MODEL: &str = "ibm-granite/granite-4.0-350m";
 
@@ -45,6 +40,8 @@ pub enum Command {
     Bench(BenchFlags),
     /// Measure how well a model predicts a text, for instance with and without --quantize
     Perplexity(PerplexityFlags),
+    /// Compare a device's kernels with their portable definitions
+    Selftest(SelftestFlags),
     /// Print a script that completes these commands in a shell
     #[command(after_help = "Examples:
   sconce completions bash > ~/.local/share/bash-completion/completions/sconce
@@ -59,7 +56,7 @@ pub enum Command {
   sconce serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8001
   sconce serve ./my-model --served-model-name mine --kv-cache-size 1GiB")]
 pub struct ServeFlags {
-    /// A Hugging Face model id, or a folder
+    /// A Hugging Face model id, a folder, a GGUF file, or an id with :QUANT for one of its GGUF files
     #[arg(default_value = DEFAULT_MODEL)]
     pub model: String,
 
@@ -136,76 +133,6 @@ pub enum Speculate {
     /// From each sequence's own text
     Ngram,
     Off,
-}
-
-// How to run a model. A doc comment here would replace the help text of the commands that use it.
-#[derive(clap::Args)]
-pub struct LoadFlags {
-    /// Round the weights to integers as they load: faster and smaller, and less exact
-    #[arg(long, value_enum)]
-    pub quantize: Option<Quantization>,
-
-    /// The context length, for prompt and output together [default: the model's, or the cache's if that is less]
-    #[arg(long, value_name = "N", value_parser = positive)]
-    pub max_model_len: Option<usize>,
-
-    /// Memory for the KV cache, such as 512MiB or 8GB [default: 4GiB, or half of the memory beside the weights if that is less]
-    #[arg(long, value_name = "SIZE", value_parser = bytes)]
-    pub kv_cache_size: Option<u64>,
-
-    /// Threads for the model [default: the CPUs that this process may use]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    pub threads: Option<u16>,
-
-    /// The implementation of the model's operations
-    #[arg(long, value_enum, default_value_t = KernelsFlag::Auto)]
-    pub kernels: KernelsFlag,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum KernelsFlag {
-    /// The fastest that this CPU has
-    Auto,
-    Avx512,
-    Avx2,
-    /// Vectorized for any CPU
-    Generic,
-    /// Plain candle in f32: slow, and not repeatable
-    Portable,
-}
-
-impl LoadFlags {
-    /// The default follows the process's affinity and its container's CPU quota.
-    pub fn threads(&self) -> usize {
-        self.threads
-            .map_or_else(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get), usize::from)
-    }
-
-    pub fn start_workers(&self) -> anyhow::Result<Arc<Workers>> {
-        Ok(Arc::new(Workers::new(self.threads()).context("cannot start the threads; lower --threads")?))
-    }
-
-    pub fn load_options(&self, folder: &Folder) -> anyhow::Result<LoadOptions> {
-        let kernels = match self.kernels {
-            KernelsFlag::Auto => Kernels::Auto,
-            KernelsFlag::Avx512 => Kernels::Tuned(Level::Avx512),
-            KernelsFlag::Avx2 => Kernels::Tuned(Level::Avx2),
-            KernelsFlag::Generic => Kernels::Tuned(Level::Generic),
-            KernelsFlag::Portable => Kernels::Portable,
-        };
-        let calibration = match self.quantize {
-            Some(Quantization::Q4) => read_tokenizer(folder)?.encode(CALIBRATION_TEXT, true)?,
-            _ => Vec::new(),
-        };
-        Ok(LoadOptions {
-            kernels,
-            quantization: self.quantize,
-            calibration,
-            blocks: None,
-            cache_bytes: self.kv_cache_size,
-            context_len: self.max_model_len,
-        })
-    }
 }
 
 pub fn positive(text: &str) -> Result<usize, &'static str> {

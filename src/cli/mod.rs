@@ -4,11 +4,13 @@ mod assemble;
 mod bench;
 mod flags;
 mod image_flags;
+mod load_flags;
 mod logging;
 mod metadata;
 mod operation;
 mod perplexity;
 mod run;
+mod selftest;
 mod serve;
 
 use std::ffi::OsString;
@@ -72,6 +74,7 @@ impl Sconce {
             Command::Completions { shell } => print_completions(shell),
             Command::Bench(flags) => bench::run(&flags),
             Command::Perplexity(flags) => perplexity::run(&flags),
+            Command::Selftest(flags) => selftest::run(&flags),
         };
         outcome.or_else(unless_reader_left).map_or_else(
             |error| {

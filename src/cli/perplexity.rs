@@ -6,7 +6,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 
-use super::flags::{LoadFlags, positive};
+use super::flags::positive;
+use super::load_flags::LoadFlags;
 use super::metadata::read_tokenizer;
 use crate::model::{self, BlockId, Input, Model, Row, Span};
 use crate::sampling::Logprobs;
@@ -20,7 +21,7 @@ const CHUNK_ROWS: usize = 192;
     after_help = "Example:\n  sconce perplexity HuggingFaceTB/SmolLM2-135M-Instruct book.txt --quantize q4"
 )]
 pub struct PerplexityFlags {
-    /// A Hugging Face model id, or a folder
+    /// A Hugging Face model id, a folder or a GGUF file
     model: String,
 
     /// A text in UTF-8
@@ -43,7 +44,8 @@ pub fn run(flags: &PerplexityFlags) -> Result<()> {
     let opening: Vec<_> = tokenizer.encode("", true)?.into_iter().take(1).collect();
     let tokens = tokenizer.encode(text.trim_start_matches('\u{FEFF}'), false)?;
     ensure!(tokens.len() >= 2 && flags.window >= 2, "the text and --window must each have at least 2 tokens");
-    let mut model = model::load(&folder, &flags.load.load_options(&folder)?, &flags.load.start_workers()?)?;
+    let mut model =
+        model::load(&folder, &flags.load.load_options(&folder)?, &flags.load.device.start_workers()?)?;
     let context = model.info().context_len;
     ensure!(flags.window <= context, "--window is {}, but the context is {context}; lower it", flags.window);
 

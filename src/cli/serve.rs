@@ -29,7 +29,7 @@ pub fn serve(flags: ServeFlags, registry: Registry) -> Result<()> {
 async fn run(flags: ServeFlags, registry: Registry) -> Result<()> {
     // Before the model, so that a busy port is known at once and early clients are told to retry.
     let listener = tokio::net::TcpListener::from_std(bind(&flags.host, flags.port)?)?;
-    let (address, threads) = (listener.local_addr()?, flags.load.threads());
+    let (address, threads) = (listener.local_addr()?, flags.load.device.threads());
     let options = flags.server_options(address.ip())?;
     let has_key = options.access.key.is_some();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

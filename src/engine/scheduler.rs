@@ -7,8 +7,6 @@ use super::pages::Pages;
 use super::task::{Rank, Task};
 use crate::model::{BlockId, ModelInfo};
 
-/// The prompt work, in tokens at position 0, that one step may add to the wait of running streams.
-const WORK_BESIDE_DECODES: usize = 96;
 /// Fewer rows than this would not pay for reading the weights.
 const SMALLEST_CHUNK: usize = 16;
 
@@ -131,7 +129,7 @@ impl Scheduler {
             pages.scheduled = pages.gap().min(1 + spare_rows);
             spare_rows -= pages.scheduled - 1;
             budget.rows = budget.rows.saturating_sub(pages.scheduled);
-            budget.work = WORK_BESIDE_DECODES;
+            budget.work = self.info.work_beside_decodes;
         }
         // Images and text each get half, and the tower also what the text leaves.
         let is_encoding = self.running.iter().any(|task| task.awaited_tile().is_some());

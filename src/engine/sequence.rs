@@ -48,6 +48,10 @@ impl Sequence {
         self.pipeline.begin(&self.pages.tokens[self.embedded_rows..]);
     }
 
+    pub fn plain_greedy(&self) -> Option<usize> {
+        self.pipeline.plain_greedy()
+    }
+
     /// Runs the pipeline on the logits of the last token.
     pub fn process<'a>(&mut self, logits: &'a mut [f32]) -> Result<Distribution<'a>, SamplingError> {
         let history =

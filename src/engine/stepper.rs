@@ -9,10 +9,7 @@ use super::scheduler::Scheduler;
 use super::sequence::Sequence;
 use super::task::{Assignment, Rank, Task};
 use super::{Failure, Limits, Outlet, PromptInput, Request, Speculation, Stats};
-use crate::model::{BlockId, Model, ModelInfo, Workers};
-
-/// Rows of logits in memory at once: enough to keep the output layer busy with arithmetic.
-const LOGIT_ROWS: usize = 48;
+use crate::model::{BlockId, Greedy, Model, ModelInfo, Workers};
 
 /// The engine without its thread.
 pub struct Stepper {
@@ -159,8 +156,9 @@ impl Stepper {
         }
         self.model.forward(&batch)?;
         self.scheduler.running.iter_mut().flat_map(Task::pages).for_each(Pages::commit);
-        for (slice, rows) in wanted.chunks(LOGIT_ROWS).enumerate() {
-            self.hand_out_logits(slice * LOGIT_ROWS, rows)?;
+        let logit_rows = self.model.info().logit_rows;
+        for (slice, rows) in wanted.chunks(logit_rows).enumerate() {
+            self.hand_out_logits(slice * logit_rows, rows)?;
         }
         Ok(())
     }
@@ -170,19 +168,23 @@ impl Stepper {
         let vocab_size = self.model.info().vocab_size;
         self.logits.resize(self.logits.len().max(rows.len() * vocab_size), 0.0);
         let logits = &mut self.logits[..rows.len() * vocab_size];
-        self.model.logits(first, logits)?;
+        let plain = Vec::from_iter(rows.iter().map(|row| self.scheduler.running[row.task].plain_greedy()));
+        let is_greedy = Vec::from_iter(plain.iter().map(Option::is_some));
+        let greedy = Greedy { rows: &is_greedy, tokens: plain.into_iter().flatten().next().unwrap_or(0) };
+        let bests = self.model.logits_or_best(first, greedy, logits)?;
 
-        let mut logits = logits.chunks_exact_mut(vocab_size);
+        let mut logits =
+            logits.chunks_exact_mut(vocab_size).zip(bests.into_iter().chain(std::iter::repeat(None)));
         let mut by_task = rows.chunk_by(|a, b| a.task == b.task).peekable();
         let shares = self.scheduler.running.iter_mut().enumerate().filter_map(|(index, task)| {
             let rows = by_task.next_if(|rows| rows[0].task == index)?;
             Some((task, rows.iter().zip(&mut logits).collect::<Vec<_>>()))
         });
         self.workers.for_each(shares, |(task, rows)| {
-            for (row, logits) in rows {
+            for (row, (logits, best)) in rows {
                 if !task.is_over()
                     && let Err(failure) =
-                        contained(|| Ok(task.take_logits(row.sequence, row.position, logits)?))
+                        contained(|| Ok(task.take_logits(row.sequence, row.position, logits, best)?))
                 {
                     task.outlet().fail(failure);
                 }

@@ -8,7 +8,7 @@ use super::blocks::BlockHash;
 use super::pages::Pages;
 use super::sequence::Sequence;
 use super::{Event, Outlet, Output, Prompt, PromptInput, Search, Tile};
-use crate::model::{Input, Row, Span};
+use crate::model::{Best, Input, Row, Span};
 use crate::sampling::{Dice, Distribution, Logprobs, SamplingError, Scored};
 
 /// A sequence with at most this many tokens to compute counts as decoding.
@@ -167,12 +167,19 @@ impl Task {
         })
     }
 
-    /// Uses the logits of one row that wanted them. Rows come in the order of `spans`.
+    /// If a row's best token is all that the task needs of it: how many of the logits are tokens.
+    pub fn plain_greedy(&self) -> Option<usize> {
+        let is_sampling = matches!(self.mode, Mode::Sample(_)) && self.first_unscored().is_none();
+        self.sequences.first()?.plain_greedy().filter(|_| is_sampling)
+    }
+
+    /// Uses the logits of one row that wanted them, or else its `best`. Rows come in the order of `spans`.
     pub fn take_logits(
         &mut self,
         sequence: usize,
         position: usize,
         logits: &mut [f32],
+        best: Option<Best>,
     ) -> Result<(), SamplingError> {
         let assignment = Arc::clone(&self.assignment);
         if let Some(mut reading) = self.reading.take() {
@@ -206,7 +213,7 @@ impl Task {
             }
         }
         match &mut self.mode {
-            Mode::Sample(_) => self.sample(logits),
+            Mode::Sample(_) => self.sample(logits, best),
             Mode::Beams(beams) => {
                 beams.0.extend(sequence, &mut self.sequences[sequence], logits)?;
                 if sequence + 1 == self.sequences.len() { self.advance_beams() } else { Ok(()) }
@@ -214,8 +221,11 @@ impl Task {
         }
     }
 
-    fn sample(&mut self, logits: &mut [f32]) -> Result<(), SamplingError> {
-        let distribution = self.sequences[0].process(logits)?;
+    fn sample(&mut self, logits: &mut [f32], best: Option<Best>) -> Result<(), SamplingError> {
+        let distribution = match best {
+            Some(Best { token, logit }) => Distribution::of_best(token, logit)?,
+            None => self.sequences[0].process(logits)?,
+        };
         // All choices draw their first token from this one row, and go on from the prompt's blocks.
         if let (0, Search::Sample { choices, seed }) = (self.sequences[0].generated(), self.assignment.search)
         {

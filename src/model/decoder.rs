@@ -5,6 +5,7 @@ use candle_core::Tensor;
 
 use super::config::Config;
 use super::ends::Ends;
+use super::inputs::Batch;
 use super::layer::{Layer, Pass};
 use super::memory::Memory;
 use super::parts::Loader;
@@ -12,7 +13,7 @@ use super::rope::Frequencies;
 use super::vision::{Tower, Vision};
 use super::weights::Weights;
 use super::{BlockId, Input, LoadOptions, Model, ModelInfo, Span};
-use crate::ops::{BLOCK_TOKENS, Ops, Quantization, Run};
+use crate::ops::{BLOCK_TOKENS, Best, Greedy, Ops, Quantization, Run};
 
 pub struct Decoder<O: Ops> {
     ops: O,
@@ -51,8 +52,13 @@ impl<O: Ops> Decoder<O> {
         let mut scratch = Memory::new(&ops, &config, blocks.len())?;
         let mut calibration = None;
         if options.quantization == Some(Quantization::Q4) && !sample.is_empty() {
-            let pass = begin(&ops, &config, &frequencies, &mut scratch, &runs)?;
-            calibration = Some((pass, ends.embed(&ops, &config, &sample, &runs)?));
+            let batch = Batch { runs: &runs, inputs: &sample, wanted: &[] };
+            let inputs = batch.upload(&ops, scratch.cache().ok(), &config, &frequencies)?;
+            let states = ends.embed(&ops, &config, &inputs)?;
+            calibration = Some((
+                Pass { ops: &ops, config: &config, memory: &mut scratch, runs: &runs, angles: inputs.angles },
+                states,
+            ));
         }
         let layers = (0..config.layers.len())
             .map(|index| Layer::load(&loader, &config, index, calibration.as_mut()))
@@ -61,19 +67,6 @@ impl<O: Ops> Decoder<O> {
         let tower = vision.map(|vision| Tower::load(&ops, weights, vision, info.hidden_size)).transpose()?;
         Ok(Self { ops, config, info, ends, layers, frequencies, memory, tower, states: None })
     }
-}
-
-fn begin<'a, O: Ops>(
-    ops: &'a O,
-    config: &'a Config,
-    frequencies: &[Frequencies],
-    memory: &'a mut Memory<O>,
-    runs: &'a [Run],
-) -> Result<Pass<'a, O>> {
-    let angles = frequencies
-        .iter()
-        .map(|frequencies| frequencies.angles(runs.iter().flat_map(Run::positions), ops.device()));
-    Ok(Pass { ops, config, memory, runs, angles: angles.collect::<Result<_>>()? })
 }
 
 impl<O: Ops> Model for Decoder<O> {
@@ -90,20 +83,27 @@ impl<O: Ops> Model for Decoder<O> {
             .iter()
             .map(|span| Run { start: span.start, rows: span.rows.len(), blocks: span.blocks })
             .collect();
-        let mut pass = begin(&self.ops, &self.config, &self.frequencies, &mut self.memory, &runs)?;
-        let inputs = Vec::from_iter(rows().map(|row| row.input));
-        let mut x = self.ends.embed(&self.ops, &self.config, &inputs, &runs)?;
+        let (ops, config, memory) = (&self.ops, &self.config, &mut self.memory);
+        let batch =
+            Batch { runs: &runs, inputs: &Vec::from_iter(rows().map(|row| row.input)), wanted: &wanted };
+        let inputs = batch.upload(ops, memory.cache().ok(), config, &self.frequencies)?;
+        let mut x = self.ends.embed(ops, config, &inputs)?;
+        let mut pass = Pass { ops, config, memory, runs: &runs, angles: inputs.angles };
         for (index, layer) in self.layers.iter().enumerate() {
             // Once the last keys are cached, only rows that want logits have work left.
-            x = layer.forward(&mut pass, &x, (index + 1 == self.layers.len()).then_some(&wanted))?;
+            x = layer.forward(&mut pass, &x, (index + 1 == self.layers.len()).then_some(&inputs.wanted))?;
         }
         self.states = (!wanted.is_empty()).then(|| self.ends.final_states(&self.ops, &x)).transpose()?;
         Ok(())
     }
 
     fn logits(&mut self, first: usize, out: &mut [f32]) -> Result<()> {
+        self.logits_or_best(first, Greedy::default(), out).map(drop)
+    }
+
+    fn logits_or_best(&mut self, first: usize, greedy: Greedy, out: &mut [f32]) -> Result<Vec<Option<Best>>> {
         let states = self.states.as_ref().context("no row of the batch wanted logits")?;
-        self.ends.logits(&self.ops, &states.narrow(0, first, out.len() / self.info.vocab_size)?, out)
+        self.ends.logits(&self.ops, &states.narrow(0, first, out.len() / self.info.vocab_size)?, greedy, out)
     }
 
     fn export_block(&self, block: BlockId) -> Result<Vec<u8>> {

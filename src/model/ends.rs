@@ -3,16 +3,15 @@
 use anyhow::Result;
 use candle_core::Tensor;
 
-use super::Input;
 use super::config::Config;
+use super::inputs::Inputs;
 use super::layer::normalized;
 use super::parts::{Loader, Normalization, Projection, Shape};
-use crate::ops::{Ops, Run};
+use crate::ops::{Best, Greedy, Ops};
 
 pub struct Ends<O: Ops> {
     embeddings: O::Linear,
-    /// With the row of position 0.
-    positions: Option<(O::Linear, usize)>,
+    positions: Option<O::Linear>,
     /// From the embeddings' width to the stream's, and back.
     adapters: Option<[Projection<O>; 2]>,
     final_norm: Option<Normalization>,
@@ -26,7 +25,7 @@ impl<O: Ops> Ends<O> {
         let embeddings = loader.table(names.embeddings, vocab_size, embedding_size)?;
         let positions = names.positions.map(|(name, first)| {
             let exact = Loader { quantization: None, ..loader.under("") };
-            anyhow::Ok((exact.table(name, first + config.max_positions, hidden_size)?, first))
+            exact.table(name, first + config.max_positions, hidden_size)
         });
         let adapters = (embedding_size != hidden_size).then(|| {
             let load = |shape| loader.projection(&Shape { keeps_floats: true, ..shape }, None);
@@ -53,25 +52,18 @@ impl<O: Ops> Ends<O> {
         })
     }
 
-    pub fn embed(&self, ops: &O, config: &Config, inputs: &[Input], runs: &[Run]) -> Result<Tensor> {
+    pub fn embed(&self, ops: &O, config: &Config, inputs: &Inputs) -> Result<Tensor> {
         let scaled = |x: Tensor, scale: f32| if scale == 1.0 { Ok(x) } else { x * f64::from(scale) };
-        let tokens: Vec<_> =
-            inputs.iter().map(|&input| if let Input::Token(token) = input { token } else { 0 }).collect();
-        let x = scaled(ops.lookup(&self.embeddings, &tokens)?, config.scales.token)?;
-        for (row, &input) in inputs.iter().enumerate() {
-            if let Input::Embedding(values) = input {
-                x.slice_set(&Tensor::from_slice(values, (1, values.len()), x.device())?, 0, row)?;
-            }
+        let x = scaled(ops.lookup(&self.embeddings, &inputs.tokens)?, config.scales.token)?;
+        for (row, embedding) in &inputs.embeddings {
+            x.slice_set(&embedding.unsqueeze(0)?, 0, *row)?;
         }
         let mut x = scaled(x, config.scales.embedding)?;
         if let Some([inward, _]) = &self.adapters {
             x = inward.apply(ops, &x)?;
         }
-        let Some((table, first)) = &self.positions else { return Ok(x) };
-        // Only a draft model is taken past its last position, and that merely spoils its guesses.
-        let row = |position: usize| (first + position.min(config.max_positions - 1)) as u32;
-        let rows: Vec<_> = runs.iter().flat_map(Run::positions).map(row).collect();
-        ops.add_scaled(&x, &ops.lookup(table, &rows)?, 1.0)
+        let Some(table) = &self.positions else { return Ok(x) };
+        ops.add_scaled(&x, &ops.lookup(table, &inputs.positions)?, 1.0)
     }
 
     /// What [`Ends::logits`] takes, from the last layer's output.
@@ -83,7 +75,13 @@ impl<O: Ops> Ends<O> {
         }
     }
 
-    pub fn logits(&self, ops: &O, states: &Tensor, out: &mut [f32]) -> Result<()> {
-        ops.linear_to_host(states, self.output.as_ref().unwrap_or(&self.embeddings), out)
+    pub fn logits(
+        &self,
+        ops: &O,
+        states: &Tensor,
+        greedy: Greedy,
+        out: &mut [f32],
+    ) -> Result<Vec<Option<Best>>> {
+        ops.logits(states, self.output.as_ref().unwrap_or(&self.embeddings), greedy, out)
     }
 }

@@ -1,87 +1,129 @@
-//! Chooses the kernels, sizes the cache and the context, and loads a model.
+//! Sizes the cache and the context, and loads a model.
 
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use candle_core::Device;
 use indicatif::HumanBytes;
 use sysinfo::{Pid, Process, ProcessesToUpdate, System};
 
 use super::config::{Config, Mixer};
 use super::decoder::Decoder;
+use super::device::{Device, Gpu, Kernels, OnDevice, Placement, on_device};
 use super::memory::block_bytes;
 use super::vision::Vision;
 use super::weights::Weights;
 use super::{BlockId, Folder, Model, ModelInfo, Quantization, Workers};
-use crate::ops::{BLOCK_TOKENS, Cpu, Level, Ops, Portable};
+use crate::ops::{BLOCK_TOKENS, Ops};
 
 /// The default cache, where half of the memory left beside the weights allows it.
 const DEFAULT_CACHE_BYTES: u64 = 4 << 30;
-
-#[derive(Clone, Copy, Debug, Default)]
-pub enum Kernels {
-    /// The fastest level that this CPU has.
-    #[default]
-    Auto,
-    Tuned(Level),
-    Portable,
-}
+const DEFAULT_GPU_SHARE: f64 = 0.9;
+/// What a step needs on a GPU beside the weights and the cache.
+const ACTIVATION_BYTES: u64 = 1 << 30;
+/// See [`ModelInfo::work_beside_decodes`]. A GPU reads hundreds of tokens in the time of one.
+const CPU_WORK_BESIDE_DECODES: usize = 96;
+const GPU_WORK_BESIDE_DECODES: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
+    pub device: Device,
     pub kernels: Kernels,
     pub quantization: Option<Quantization>,
     /// The tokens of [`CALIBRATION_TEXT`](super::CALIBRATION_TEXT), which make 4-bit weights more exact.
     pub calibration: Vec<u32>,
     pub cache_bytes: Option<u64>,
+    /// In place of `cache_bytes`: how much of a GPU's memory may be in use.
+    pub gpu_share: Option<f64>,
     /// In place of `cache_bytes`, for a model that must have as many blocks as another.
     pub blocks: Option<usize>,
     pub context_len: Option<usize>,
 }
 
 pub fn load(folder: &Folder, options: &LoadOptions, workers: &Arc<Workers>) -> Result<Box<dyn Model>> {
-    let config = Config::read(folder)?;
-    let vision = Vision::read(folder)?;
-    let weights = Weights::open(folder)?;
-    let level = match options.kernels {
-        Kernels::Auto => Level::available().first().copied(),
-        Kernels::Tuned(level) => Some(level),
-        Kernels::Portable => None,
-    };
-    let cpu = level.map(|level| Cpu::new(level, Arc::clone(workers))?.checked()).transpose()?;
-    let (portable, quantization) = (Portable(Device::Cpu), options.quantization);
-    let block_bytes = cpu.as_ref().map_or(block_bytes(&portable, &config), |cpu| block_bytes(cpu, &config));
-    let is_recurrent = matches!(config.mixer, Mixer::Mamba(_));
-    let cache_bytes = options.cache_bytes.unwrap_or_else(|| default_cache_bytes(weights.bytes()));
-    let blocks =
-        options.blocks.unwrap_or((cache_bytes / block_bytes).min(u64::from(BlockId::MAX - 1)) as usize);
-    ensure!(
-        blocks > 0,
-        "the KV cache must hold a block of {}; raise --kv-cache-size",
-        HumanBytes(block_bytes)
-    );
-    let cache_tokens = if is_recurrent { usize::MAX } else { blocks * BLOCK_TOKENS };
-    let context_len = context_len(&config, options.context_len, cache_tokens)?;
-    let tile_rows = cpu.as_ref().map_or(portable.free_rows(quantization), |cpu| cpu.free_rows(quantization));
-    let info = ModelInfo {
-        vocab_size: config.vocab_size,
-        hidden_size: config.embedding_size,
-        context_len,
-        block_tokens: if is_recurrent { context_len } else { BLOCK_TOKENS },
-        blocks,
-        block_bytes,
-        kernels: cpu.as_ref().map_or("portable".to_owned(), |cpu| cpu.level().to_string()),
-        attention_parity: config.attention_parity(),
-        // Each further row brings in the weights of other experts.
-        free_rows: if config.has_experts() { tile_rows.min(2) } else { tile_rows },
-        reuses_prefixes: !is_recurrent,
-        drops_tails: !is_recurrent,
-        vision: vision.as_ref().map(|vision| vision.info(&config)).transpose()?,
-    };
-    Ok(match cpu {
-        Some(cpu) => Box::new(Decoder::load(cpu, config, vision, &weights, options, info)?),
-        None => Box::new(Decoder::load(portable, config, vision, &weights, options, info)?),
-    })
+    on_device(options, workers, Loading::new(folder, options)?)
+}
+
+/// A model whose files are open.
+pub(super) struct Loading<'a> {
+    config: Config,
+    vision: Option<Vision>,
+    weights: Weights,
+    options: &'a LoadOptions,
+}
+
+impl<'a> Loading<'a> {
+    pub fn new(folder: &Folder, options: &'a LoadOptions) -> Result<Self> {
+        let (config, vision) = (Config::read(folder)?, Vision::read(folder)?);
+        Ok(Self { config, vision, weights: Weights::open(folder)?, options })
+    }
+
+    fn cache_bytes(&self, gpu: Option<&Gpu>, is_bf16: bool) -> Result<u64> {
+        let Some(gpu) = gpu.filter(|_| self.options.cache_bytes.is_none()) else {
+            if self.options.gpu_share.is_some() {
+                tracing::warn!("--gpu-memory-utilization has no effect on the CPU; use --kv-cache-size");
+            }
+            return Ok(self.options.cache_bytes.unwrap_or_else(|| default_cache_bytes(self.weights.bytes())));
+        };
+        let allowed = (gpu.total_bytes as f64 * self.options.gpu_share.unwrap_or(DEFAULT_GPU_SHARE)) as u64;
+        let in_use = gpu.total_bytes.saturating_sub(gpu.free_bytes);
+        let needed = self
+            .weights
+            .elements()
+            .saturating_mul(if is_bf16 { 2 } else { 4 })
+            .saturating_add(ACTIVATION_BYTES);
+        let room = allowed.saturating_sub(in_use);
+        ensure!(
+            room > needed,
+            "the model needs {} before any KV cache, and {} has {} to spare; raise --gpu-memory-utilization, or choose a smaller model",
+            HumanBytes(needed),
+            gpu.name,
+            HumanBytes(room)
+        );
+        Ok(room - needed)
+    }
+}
+
+impl OnDevice for Loading<'_> {
+    type Output = Box<dyn Model>;
+
+    fn run<O: Ops>(self, ops: O, Placement { kernels, gpu }: Placement) -> Result<Self::Output> {
+        let cache_bytes = self.cache_bytes(gpu.as_ref(), O::IS_BF16)?;
+        let Self { config, vision, weights, options } = self;
+        let block_bytes = block_bytes(&ops, &config);
+        let is_recurrent = matches!(config.mixer, Mixer::Mamba(_));
+        let blocks =
+            options.blocks.unwrap_or((cache_bytes / block_bytes).min(u64::from(BlockId::MAX - 1)) as usize);
+        ensure!(
+            blocks > 0,
+            "the KV cache must hold a block of {}; raise --kv-cache-size",
+            HumanBytes(block_bytes)
+        );
+        let cache_tokens = if is_recurrent { usize::MAX } else { blocks * BLOCK_TOKENS };
+        let context_len = context_len(&config, options.context_len, cache_tokens)?;
+        let tile_rows = ops.free_rows(options.quantization);
+        let info = ModelInfo {
+            vocab_size: config.vocab_size,
+            hidden_size: config.embedding_size,
+            context_len,
+            block_tokens: if is_recurrent { context_len } else { BLOCK_TOKENS },
+            blocks,
+            block_bytes,
+            kernels,
+            attention_parity: config.attention_parity(),
+            // Each further row brings in the weights of other experts.
+            free_rows: if config.has_experts() { tile_rows.min(2) } else { tile_rows },
+            work_beside_decodes: if gpu.is_some() {
+                GPU_WORK_BESIDE_DECODES
+            } else {
+                CPU_WORK_BESIDE_DECODES
+            },
+            logit_rows: O::LOGIT_ROWS,
+            reuses_prefixes: !is_recurrent,
+            drops_tails: !is_recurrent,
+            vision: vision.as_ref().map(|vision| vision.info(&config)).transpose()?,
+        };
+        Ok(Box::new(Decoder::load(ops, config, vision, &weights, options, info)?))
+    }
 }
 
 /// No longer than the cache, so that whatever is admitted can finish.

@@ -3,11 +3,13 @@
 mod calibration;
 mod config;
 mod decoder;
+mod device;
 mod ends;
 mod family;
 mod folder;
 mod gguf;
 mod hub;
+mod inputs;
 mod layer;
 mod load;
 mod memory;
@@ -22,10 +24,11 @@ mod weights;
 use anyhow::{Result, bail};
 
 pub use self::calibration::TEXT as CALIBRATION_TEXT;
+pub use self::device::{Device, Kernels, OnDevice, Placement, on_device};
 pub use self::folder::{Folder, TOKENIZER, VOCABULARY};
 pub use self::hub::locate;
-pub use self::load::{Kernels, LoadOptions, load};
-pub use crate::ops::{BlockId, Quantization, Workers};
+pub use self::load::{LoadOptions, load};
+pub use crate::ops::{Best, BlockId, Greedy, Quantization, Workers};
 use crate::picture::Processor;
 
 /// All that the engine knows of a model. The engine decides which blocks a sequence uses; the model
@@ -39,6 +42,17 @@ pub trait Model: Send {
     /// Fills `out` with the logits of those remembered rows from `first` on. The caller asks in
     /// slices, so that scoring a prompt does not take memory for prompt × vocabulary.
     fn logits(&mut self, first: usize, out: &mut [f32]) -> Result<()>;
+
+    /// As [`Model::logits`], but a greedy row may get its best token instead, which spares a download.
+    /// That is at the row's place in the result, which may be shorter than the rows.
+    fn logits_or_best(
+        &mut self,
+        first: usize,
+        _greedy: Greedy,
+        out: &mut [f32],
+    ) -> Result<Vec<Option<Best>>> {
+        self.logits(first, out).map(|()| Vec::new())
+    }
 
     /// Copies a block that a forked sequence is about to write to.
     fn copy_block(&mut self, from: BlockId, to: BlockId) -> Result<()>;
@@ -75,6 +89,10 @@ pub struct ModelInfo {
     pub attention_parity: usize,
     /// How many rows a step takes in about the time of one.
     pub free_rows: usize,
+    /// The prompt work, in tokens at position 0, that one step may add to the wait of running streams.
+    pub work_beside_decodes: usize,
+    /// The most rows of logits to ask for at once.
+    pub logit_rows: usize,
     /// Whether a full block can serve another sequence that starts with the same tokens.
     pub reuses_prefixes: bool,
     /// Whether a sequence can take back its latest rows, by computing those positions again.

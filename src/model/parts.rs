@@ -38,7 +38,7 @@ impl<O: Ops> Projection<O> {
     pub fn apply(&self, ops: &O, x: &Tensor) -> Result<Tensor> {
         let product = ops.linear(x, &self.weights)?;
         Ok(match &self.bias {
-            Some(bias) => product.broadcast_add(bias)?,
+            Some(bias) => ops.add_scaled(&product, bias, 1.0)?,
             None => product,
         })
     }

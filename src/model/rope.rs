@@ -3,12 +3,10 @@
 use std::f64::consts::TAU;
 
 use anyhow::{Context, Result, bail, ensure};
-use candle_core::{Device, Tensor};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::json;
-use crate::ops::Angles;
 
 #[derive(Deserialize)]
 struct Fields {
@@ -150,14 +148,14 @@ pub struct Frequencies {
 }
 
 impl Frequencies {
-    pub fn angles(&self, positions: impl Iterator<Item = usize>, device: &Device) -> Result<Angles> {
+    /// Each has a row of pairs for each position.
+    pub fn cos_and_sin(&self, positions: impl Iterator<Item = usize>) -> [Vec<f32>; 2] {
         let (sin, cos): (Vec<_>, Vec<_>) = positions
             .flat_map(|position| {
                 self.values.iter().map(move |frequency| (position as f32 * frequency).sin_cos())
             })
             .map(|(sin, cos)| (sin * self.amplitude, cos * self.amplitude))
             .unzip();
-        let shape = (cos.len() / self.values.len(), self.values.len());
-        Ok(Angles { cos: Tensor::from_vec(cos, shape, device)?, sin: Tensor::from_vec(sin, shape, device)? })
+        [cos, sin]
     }
 }

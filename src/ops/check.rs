@@ -1,12 +1,12 @@
 //! Compares an implementation with the portable one: at start-up on one case, in tests on many.
 
 use anyhow::{Result, ensure};
-use candle_core::{Device, Tensor};
+use candle_core::{DType, Device, Tensor};
 
 use super::matrix::noise;
 use super::{
-    Activation, Angles, Attention, BLOCK_TOKENS, BlockId, Heads, Matrix, Norm, Ops, Portable, Precision,
-    Quantization, Run, Scan, Synthetic,
+    Activation, Angles, Attention, BLOCK_TOKENS, BlockId, Greedy, Heads, Matrix, Norm, Ops, Portable,
+    Precision, Quantization, Run, Scan, Synthetic, Upload,
 };
 
 /// A tensor of noise in [-2, 2).
@@ -46,15 +46,48 @@ impl Case {
         Self { inputs: 72, outputs: 410, heads, window: None, sequences: vec![(0, 1), (31, 3), (250, 13)] }
     }
 
-    /// Fails, naming the operation, if `ops` differs from the portable implementation.
-    pub fn check(&self, ops: &impl Ops) -> Result<()> {
-        let expected = self.results(&Portable(ops.device().clone()))?;
-        for ((name, actual), (_, expected)) in self.results(ops)?.into_iter().zip(expected) {
-            // Some CPUs round the inputs of a bf16 product to bf16.
-            let tolerance = if name == "linear (Bf16)" { 0.02 } else { 1e-4 };
-            ensure_close(&name, &actual, &expected, tolerance)?;
+    /// The start-up case, and smaller ones for the kernels that a GPU has for wider heads.
+    pub fn for_each_head_size() -> [Self; 3] {
+        let wide = |size| {
+            let heads = Heads { query: 2, key_value: 1, size };
+            Self { inputs: 8, outputs: 3, heads, window: Some(20), sequences: vec![(31, 3)] }
+        };
+        [Self::start_up(), wide(128), wide(256)]
+    }
+
+    /// One of an endless series, with every kind of head, window and sequence.
+    pub fn drawn(number: u64) -> Self {
+        let mut draws = (number << 8..).map(|index| (noise(index) + 2.0) / 4.0);
+        let mut below = |limit: usize| (draws.next().unwrap_or(0.0) * limit as f32) as usize;
+        let key_value = 1 + below(3);
+        let heads =
+            Heads { query: key_value * (1 + below(10)), key_value, size: [24, 64, 80, 128, 256][below(5)] };
+        let (inputs, outputs, window) =
+            (2 + 2 * below(600), 1 + below(300), [None, Some(1 + below(300))][below(2)]);
+        let sequences =
+            (0..=below(4)).map(|_| ([0, 31, 32, below(600)][below(4)], [1, 1 + below(60)][below(2)]));
+        Self { inputs, outputs, heads, window, sequences: sequences.collect() }
+    }
+
+    /// Fails, naming the operation, if `ops` differs from the portable implementation on the CPU.
+    pub fn check<O: Ops>(&self, ops: &O) -> Result<()> {
+        let expected = self.results(&Portable(Device::Cpu), O::IS_BF16)?;
+        for ((name, actual), (_, expected)) in self.results(ops, O::IS_BF16)?.into_iter().zip(expected) {
+            let tolerance = match name.as_str() {
+                // Both sides of each product are rounded.
+                name if O::IS_BF16 && name.starts_with("linear") => 0.03,
+                name if O::IS_BF16 && name.starts_with("lookup") => 0.005,
+                // Some CPUs round the inputs of a bf16 product to bf16.
+                "linear (Bf16)" => 0.02,
+                _ => 1e-4,
+            };
+            ensure_close(&name, &actual.to_device(&Device::Cpu)?, &expected, tolerance)?;
         }
-        // Integer weights must be near the matrix, and their products must be those of what they hold.
+        if O::QUANTIZES { self.check_integers(ops) } else { Ok(()) }
+    }
+
+    /// Integer weights must be near the matrix, and their products must be those of what they hold.
+    fn check_integers(&self, ops: &impl Ops) -> Result<()> {
         let matrix = Synthetic {
             precision: Precision::Bf16,
             rows: self.outputs,
@@ -64,7 +97,7 @@ impl Case {
         for (quantization, levels) in [(Quantization::Q8, 255.0), (Quantization::Q4, 15.0)] {
             let (name, weights) =
                 (format!("linear ({quantization:?})"), ops.load_linear(&matrix, Some(quantization))?);
-            let held = ops.lookup(&weights, &Vec::from_iter(0..self.outputs as u32))?;
+            let held = ops.lookup(&weights, &Tensor::arange(0, self.outputs as u32, ops.device())?)?;
             let step = 4.0 / (matrix.columns as f32).sqrt() / levels;
             ensure_close(&name, &held, &matrix.to_tensor(ops.device())?, step)?;
             for x in heights(&x)? {
@@ -78,8 +111,8 @@ impl Case {
         self.sequences.iter().map(|&(_, new)| new).sum()
     }
 
-    /// Every operation's output for this case.
-    fn results(&self, ops: &impl Ops) -> Result<Vec<(String, Tensor)>> {
+    /// Every operation's output for this case. With `is_bf16`, keys and values lose nothing in a cache of bf16.
+    fn results(&self, ops: &impl Ops, is_bf16: bool) -> Result<Vec<(String, Tensor)>> {
         let input = |width, seed| synthetic(self.rows(), width, seed, ops.device());
         let norm = |width| anyhow::Ok(Norm { weight: input(width, 1)?.get(0)?, epsilon: 0.01 });
         let x = input(self.inputs, 2)?;
@@ -90,14 +123,25 @@ impl Case {
 
         let mut results = vec![
             ("add".to_owned(), ops.add_scaled(&x, &input(self.inputs, 5)?, 0.3)?),
+            ("bias".to_owned(), ops.add_scaled(&x, &x.get(0)?, 1.0)?),
+            (
+                "selection".to_owned(),
+                ops.select_rows(&x, &Tensor::new(&[self.rows() as u32 - 1, 0], ops.device())?)?,
+            ),
             ("norm".to_owned(), ops.rms_norm(&x, &norm(self.inputs)?)?),
             ("layer norm".to_owned(), ops.layer_norm(&(&x + 1.0)?, &norm(self.inputs)?, &x.get(0)?)?),
             ("rotary".to_owned(), ops.rotary(&qkv, self.heads, &angles(self.heads.size / 2)?, None)?),
-            ("head norm".to_owned(), ops.rotary(&qkv, self.heads, &angles(1)?, Some(&head_norm))?),
-            ("attention".to_owned(), self.attend(ops, &qkv, true)?),
-            ("bidirectional attention".to_owned(), self.attend(ops, &qkv, false)?),
+            ("partial rotary".to_owned(), ops.rotary(&qkv, self.heads, &angles(1)?, Some(&head_norm))?),
+            (
+                "head norm".to_owned(),
+                ops.rotary(&qkv, self.heads, &angles(self.heads.size / 2)?, Some(&head_norm))?,
+            ),
+            ("attention".to_owned(), self.attend(ops, true, is_bf16)?),
+            ("bidirectional attention".to_owned(), self.attend(ops, false, is_bf16)?),
             ("scan".to_owned(), self.scan(ops)?),
         ];
+        let upload = Upload { runs: &[], integers: &[&[], &[0]], floats: &[&[0.5], &[1.5, -2.5]] };
+        results.push(("upload".to_owned(), ops.upload(None, upload)?.floats.swap_remove(1)));
         for activation in Activation::ALL {
             results.push((format!("{activation:?}"), ops.activate(&(&x * 6.0)?, activation)?));
             results.push((format!("gated {activation:?}"), ops.gated(&x, activation)?));
@@ -111,10 +155,31 @@ impl Case {
             }
             results.push((
                 format!("lookup ({precision:?})"),
-                ops.lookup(&weights, &[self.outputs as u32 - 1, 0])?,
+                ops.lookup(&weights, &Tensor::new(&[self.outputs as u32 - 1, 0], ops.device())?)?,
             ));
         }
+        results.push(("linear logits".to_owned(), self.logits(ops, &x)?));
         Ok(results)
+    }
+
+    /// Every second row is greedy. Of each, the result has the highest logit and the one that its token has.
+    fn logits(&self, ops: &impl Ops, x: &Tensor) -> Result<Tensor> {
+        let (x, width) = (x.narrow(0, 0, self.rows().min(40))?, self.outputs);
+        let weights = ops
+            .load_linear(&Synthetic { precision: Precision::F32, rows: width, columns: self.inputs }, None)?;
+        let (whole, rows) = (
+            ops.linear(&x, &weights)?.to_vec2::<f32>()?,
+            Vec::from_iter((0..x.dim(0)?).map(|row| row % 2 == 0)),
+        );
+        let mut out = vec![0.0; rows.len() * width];
+        let bests = ops.logits(&x, &weights, Greedy { rows: &rows, tokens: width }, &mut out)?;
+        let summary = out.chunks(width).enumerate().flat_map(|(row, logits)| match bests.get(row) {
+            Some(Some(best)) => {
+                [best.logit, whole[row].get(best.token as usize).copied().unwrap_or(f32::NAN)]
+            }
+            _ => [logits.iter().copied().fold(f32::MIN, f32::max); 2],
+        });
+        Ok(Tensor::from_iter(summary, &Device::Cpu)?)
     }
 
     /// The outputs, and below them the states that are left.
@@ -136,7 +201,11 @@ impl Case {
         Ok(Tensor::cat(&results, 0)?)
     }
 
-    fn attend(&self, ops: &impl Ops, qkv: &Tensor, is_causal: bool) -> Result<Tensor> {
+    fn attend(&self, ops: &impl Ops, is_causal: bool, is_bf16: bool) -> Result<Tensor> {
+        let projected = |rows, seed| {
+            let exact = synthetic(rows, self.heads.row_width(), seed, ops.device())?;
+            anyhow::Ok(if is_bf16 { exact.to_dtype(DType::BF16)?.to_dtype(DType::F32)? } else { exact })
+        };
         // Blocks are interleaved, so that no sequence has consecutive ones.
         let stride = self.sequences.len();
         let blocks_each =
@@ -154,12 +223,12 @@ impl Case {
         let mut runs = Vec::new();
         for (&(old, new), blocks) in self.sequences.iter().zip(&tables) {
             if old > 0 {
-                let past = synthetic(old, self.heads.row_width(), 6 + runs.len() as u64, ops.device())?;
+                let past = projected(old, 6 + runs.len() as u64)?;
                 ops.attention(&past, &mut cache, layer, &[Run { start: 0, rows: old, blocks }])?;
             }
             runs.push(Run { start: old, rows: new, blocks });
         }
-        ops.attention(qkv, &mut cache, layer, &runs)
+        ops.attention(&projected(self.rows(), 3)?, &mut cache, layer, &runs)
     }
 }
 

@@ -71,6 +71,11 @@ pub trait Matrix: Sync {
 
     /// The whole matrix in f32.
     fn to_tensor(&self, device: &Device) -> Result<Tensor> {
+        Ok(self.as_stored()?.to_dtype(DType::F32)?.to_device(device)?)
+    }
+
+    /// The whole matrix in its own precision, in main memory.
+    fn as_stored(&self) -> Result<Tensor> {
         let (rows, columns) = self.shape();
         let mut bytes = vec![0; rows * columns * self.precision().bytes()];
         self.read(0..rows, &mut bytes)?;
@@ -79,7 +84,7 @@ pub trait Matrix: Sync {
             Precision::F16 => DType::F16,
             Precision::F32 => DType::F32,
         };
-        Ok(Tensor::from_raw_buffer(&bytes, dtype, &[rows, columns], device)?.to_dtype(DType::F32)?)
+        Ok(Tensor::from_raw_buffer(&bytes, dtype, &[rows, columns], &Device::Cpu)?)
     }
 }
 

@@ -5,9 +5,12 @@
 mod activation;
 mod check;
 mod cpu;
+#[cfg(any(test, feature = "cuda"))]
+mod cuda;
 mod matrix;
 mod portable;
 mod scan;
+mod transfer;
 mod workers;
 
 use anyhow::Result;
@@ -15,11 +18,18 @@ use candle_core::{Device, Tensor};
 use half::f16;
 
 pub use activation::Activation;
-pub use check::synthetic;
+pub use check::{Case, synthetic};
 pub use cpu::{Cpu, Level};
+#[cfg(any(test, feature = "cuda"))]
+pub use cuda::Cuda;
+#[cfg(feature = "cuda")]
+pub use cuda::Driver;
+#[cfg(test)]
+pub use cuda::tests::Host;
 pub use matrix::{Blocks, Matrix, Precision, Quantization, Synthetic};
 pub use portable::Portable;
 pub use scan::Scan;
+pub use transfer::{Best, Greedy, Upload, Uploaded};
 pub use workers::Workers;
 
 /// Tokens in one block of the KV cache: two AVX-512 vectors of attention scores.
@@ -34,6 +44,13 @@ pub trait Ops: Send + 'static {
     type Linear: Send;
     /// The pool of KV blocks.
     type Cache: Send;
+
+    /// Whether weights, the inputs of products and the cache are all rounded to bf16.
+    const IS_BF16: bool = false;
+    /// Whether weights can be held as integers.
+    const QUANTIZES: bool = false;
+    /// Rows of logits to ask for at once. On a CPU, enough to keep the output layer busy with arithmetic.
+    const LOGIT_ROWS: usize = 48;
 
     fn device(&self) -> &Device;
 
@@ -58,16 +75,32 @@ pub trait Ops: Send + 'static {
     /// Overwrites a block with one that this implementation exported.
     fn import_block(&self, cache: &mut Self::Cache, block: BlockId, values: &[f16]) -> Result<()>;
 
+    /// Puts a step's inputs on the device, and with them whatever attention over `cache` will need.
+    fn upload(&self, _cache: Option<&mut Self::Cache>, upload: Upload) -> Result<Uploaded> {
+        upload.part_by_part(self.device())
+    }
+
+    fn select_rows(&self, x: &Tensor, rows: &Tensor) -> Result<Tensor> {
+        Ok(x.index_select(rows, 0)?)
+    }
+
     /// Rows of the matrix, so that tied embeddings are held once.
-    fn lookup(&self, table: &Self::Linear, rows: &[u32]) -> Result<Tensor>;
+    fn lookup(&self, table: &Self::Linear, rows: &Tensor) -> Result<Tensor>;
 
     /// `x` times the transposed matrix.
     fn linear(&self, x: &Tensor, weights: &Self::Linear) -> Result<Tensor>;
 
-    /// As [`Ops::linear`], into the caller's memory.
-    fn linear_to_host(&self, x: &Tensor, weights: &Self::Linear, out: &mut [f32]) -> Result<()>;
+    /// As [`Ops::linear`], into the caller's memory. A greedy row may get its [`Best`] instead, at its
+    /// place in the result, which may be shorter than the rows.
+    fn logits(
+        &self,
+        x: &Tensor,
+        weights: &Self::Linear,
+        greedy: Greedy,
+        out: &mut [f32],
+    ) -> Result<Vec<Option<Best>>>;
 
-    /// `x + scale * update`.
+    /// `x + scale * update`, where `update` may be one vector for all rows.
     fn add_scaled(&self, x: &Tensor, update: &Tensor, scale: f32) -> Result<Tensor>;
 
     fn rms_norm(&self, x: &Tensor, norm: &Norm) -> Result<Tensor>;

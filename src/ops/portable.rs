@@ -7,8 +7,12 @@ use candle_core::{D, DType, Device, Tensor};
 use half::f16;
 
 use super::{
-    Activation, Angles, Attention, BLOCK_TOKENS, BlockId, Heads, Matrix, Norm, Ops, Quantization, Run,
+    Activation, Angles, Attention, BLOCK_TOKENS, Best, BlockId, Greedy, Heads, Matrix, Norm, Ops,
+    Quantization, Run,
 };
+
+/// Attention scores that are held at once.
+const MAX_SCORES: usize = 4 << 20;
 
 pub struct Portable(pub Device);
 
@@ -111,21 +115,21 @@ impl Ops for Portable {
         Ok(())
     }
 
-    fn lookup(&self, table: &Tensor, rows: &[u32]) -> Result<Tensor> {
-        Ok(table.index_select(&Tensor::new(rows, &self.0)?, 0)?)
+    fn lookup(&self, table: &Tensor, rows: &Tensor) -> Result<Tensor> {
+        self.select_rows(table, rows)
     }
 
     fn linear(&self, x: &Tensor, weights: &Tensor) -> Result<Tensor> {
         Ok(x.matmul(&weights.t()?)?)
     }
 
-    fn linear_to_host(&self, x: &Tensor, weights: &Tensor, out: &mut [f32]) -> Result<()> {
+    fn logits(&self, x: &Tensor, weights: &Tensor, _: Greedy, out: &mut [f32]) -> Result<Vec<Option<Best>>> {
         out.copy_from_slice(&self.linear(x, weights)?.flatten_all()?.to_vec1()?);
-        Ok(())
+        Ok(Vec::new())
     }
 
     fn add_scaled(&self, x: &Tensor, update: &Tensor, scale: f32) -> Result<Tensor> {
-        Ok((x + (update * f64::from(scale))?)?)
+        Ok(x.broadcast_add(&(update * f64::from(scale))?)?)
     }
 
     fn rms_norm(&self, x: &Tensor, norm: &Norm) -> Result<Tensor> {
@@ -175,16 +179,21 @@ impl Ops for Portable {
             cache.write(layer.layer, run, &rows.narrow(1, heads.query_width(), 2 * heads.key_width())?)?;
             let (keys, values) = cache.read(layer.layer, run)?;
 
-            let queries =
-                rows.narrow(1, 0, heads.query_width())?.reshape((run.rows, heads.query, heads.size))?;
-            let by_key_head = (heads.key_value, heads.group() * run.rows, ());
-            let scores = queries.transpose(0, 1)?.reshape(by_key_head)?.matmul(&keys.t()?)?;
-            let scores = (scores * f64::from(layer.scale))?.reshape((heads.query, run.rows, ()))?;
-            let weights =
-                candle_nn::ops::softmax_last_dim(&scores.broadcast_add(&mask(layer, run, &self.0)?)?)?;
-            let output = weights.reshape(by_key_head)?.matmul(&values)?;
-            outputs
-                .push(output.reshape((heads.query, run.rows, ()))?.transpose(0, 1)?.reshape((run.rows, ()))?);
+            let mask = mask(layer, run, &self.0)?;
+            let most_rows = (MAX_SCORES / (heads.query * run.positions().end)).max(1);
+            for first in (0..run.rows).step_by(most_rows) {
+                let count = most_rows.min(run.rows - first);
+                let queries = rows.narrow(0, first, count)?.narrow(1, 0, heads.query_width())?;
+                let queries = queries.reshape((count, heads.query, heads.size))?;
+                let by_key_head = (heads.key_value, heads.group() * count, ());
+                let scores = queries.transpose(0, 1)?.reshape(by_key_head)?.matmul(&keys.t()?)?;
+                let scores = (scores * f64::from(layer.scale))?.reshape((heads.query, count, ()))?;
+                let weights =
+                    candle_nn::ops::softmax_last_dim(&scores.broadcast_add(&mask.narrow(0, first, count)?)?)?;
+                let output =
+                    weights.reshape(by_key_head)?.matmul(&values)?.reshape((heads.query, count, ()))?;
+                outputs.push(output.transpose(0, 1)?.reshape((count, ()))?);
+            }
         }
         Ok(Tensor::cat(&outputs, 0)?)
     }

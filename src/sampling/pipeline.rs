@@ -38,8 +38,13 @@ pub struct Distribution<'a> {
 }
 
 enum Choice<'a> {
-    Greedy { logits: &'a [f32], highest: f32 },
+    Greedy {
+        logits: &'a [f32],
+        highest: f32,
+    },
     Random(Candidates<'a>),
+    /// By the device, which kept the logits.
+    Made(TokenId),
 }
 
 impl Pipeline {
@@ -112,6 +117,14 @@ impl Pipeline {
         self.guide.as_mut().is_some_and(Guide::is_complete)
     }
 
+    /// If nothing matters but which logit is highest: how many of them are tokens.
+    pub fn plain_greedy(&self) -> Option<usize> {
+        let Self { vocab_size, guide, alternatives, bans, minimum, edits, filters, nucleus: _ } = self;
+        let has_processors = !bans.is_empty() || minimum.is_some() || !edits.is_empty();
+        (guide.is_none() && alternatives.is_none() && filters.is_none() && !has_processors)
+            .then_some(*vocab_size)
+    }
+
     pub fn process<'a>(
         &mut self,
         logits: &'a mut [f32],
@@ -147,11 +160,18 @@ impl Pipeline {
 }
 
 impl Distribution<'_> {
+    /// For a [plain greedy](Pipeline::plain_greedy) pipeline, from a row's best token and its logit.
+    pub fn of_best(token: TokenId, logit: f32) -> Result<Self, SamplingError> {
+        finite_highest(&[logit])?;
+        Ok(Self { choice: Choice::Made(token), width: 0, logprobs: None })
+    }
+
     /// The token for a roll from [0, 1), which a greedy pipeline ignores.
     pub fn pick(&self, roll: f64) -> TokenId {
         match &self.choice {
             Choice::Greedy { logits, highest } => scan::at_least(logits, *highest)[0].0,
             Choice::Random(candidates) => candidates.draw(roll),
+            Choice::Made(token) => *token,
         }
     }
 
@@ -161,7 +181,7 @@ impl Distribution<'_> {
             Choice::Greedy { logits, .. } => {
                 scan::best(logits, count).into_iter().map(|(token, _)| token).collect()
             }
-            Choice::Random(_) => Vec::new(),
+            Choice::Random(_) | Choice::Made(_) => Vec::new(),
         }
     }
 }

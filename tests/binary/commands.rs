@@ -1,4 +1,4 @@
-//! `sconce perplexity` and `sconce bench`.
+//! `sconce perplexity`, `sconce bench` and `sconce selftest`.
 
 use std::process::Command;
 
@@ -71,4 +71,15 @@ fn bench_counts_the_tokens_that_the_server_reports() {
     assert!(figures[2..].iter().all(|percentiles| percentiles.len() == 4 && percentiles.is_sorted()));
     fails(&mut sconce(&["bench", "--base-url", &url, "--model", "other"]), &["404", "model_not_found"]);
     fails(&mut sconce(&["bench", "--base-url", &closed_endpoint()]), &["cannot reach", "--base-url"]);
+}
+
+#[test]
+fn selftest_passes_on_the_best_kernels_of_this_cpu() {
+    let output = sconce(&["selftest", "--device", "cpu"]).output().unwrap();
+    let report = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        report.contains(&format!("kernels: {}\nparity:", sconce::internal::Level::available()[0])),
+        "{report}"
+    );
 }

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod commands;
+mod devices;
 mod families;
 mod hub;
 mod images;

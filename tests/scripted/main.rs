@@ -9,6 +9,7 @@ mod engine;
 mod errors;
 mod fields;
 mod fuzzing;
+mod greedy;
 mod images;
 mod life;
 mod limits;

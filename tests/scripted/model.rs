@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use sconce::internal::{
-    BlockId, Dice, Filter, Framing, Input, Model, ModelInfo, Processor, Span, TokenId, Tokenizer, VisionInfo,
+    Best, BlockId, Dice, Filter, Framing, Greedy, Input, Model, ModelInfo, Processor, Span, TokenId,
+    Tokenizer, VisionInfo,
 };
 
 use crate::support::tokenizer_json;
@@ -120,6 +121,8 @@ pub type Log = Arc<Mutex<Vec<Vec<(usize, usize)>>>>;
 pub struct Scripted {
     pub info: ModelInfo,
     pub log: Log,
+    /// Whether it gives greedy rows their best token, as a GPU does, and spoils their logits.
+    pub picks_best: bool,
     /// How many the tower has run.
     pub pieces: Arc<AtomicUsize>,
     /// The tile in the tower, and its next piece.
@@ -141,6 +144,8 @@ impl Scripted {
             kernels: "scripted".to_owned(),
             attention_parity: 1000,
             free_rows: 6,
+            work_beside_decodes: 96,
+            logit_rows: 48,
             reuses_prefixes: true,
             drops_tails: true,
             vision: None,
@@ -148,6 +153,7 @@ impl Scripted {
         Self {
             info,
             log: Log::default(),
+            picks_best: false,
             pieces: Arc::default(),
             encoding: Default::default(),
             script,
@@ -215,6 +221,23 @@ impl Model for Scripted {
         let tokens = bytes.as_chunks().0.iter().map(|&bytes| Some(TokenId::from_le_bytes(bytes)));
         self.slots[block as usize * 4..][..4].copy_from_slice(&Vec::from_iter(tokens));
         Ok(())
+    }
+
+    fn logits_or_best(
+        &mut self,
+        first: usize,
+        greedy: Greedy,
+        out: &mut [f32],
+    ) -> anyhow::Result<Vec<Option<Best>>> {
+        self.logits(first, out)?;
+        let pick = |logits: &mut [f32]| {
+            let (&logit, token) =
+                logits[..greedy.tokens].iter().zip(0..).min_by(|a, b| b.0.total_cmp(a.0)).unwrap();
+            logits.fill(f32::NAN);
+            Best { token, logit }
+        };
+        let rows = out.chunks_exact_mut(LOGITS).enumerate();
+        Ok(rows.map(|(row, logits)| (self.picks_best && greedy.has(row)).then(|| pick(logits))).collect())
     }
 
     fn copy_block(&mut self, from: BlockId, to: BlockId) -> anyhow::Result<()> {

@@ -9,7 +9,8 @@ use clap::{ArgGroup, Args, Parser};
 use serde_json::{Value, json};
 
 use super::controls::Controls;
-use crate::cli::flags::{LoadFlags, ServeFlags};
+use crate::cli::flags::ServeFlags;
+use crate::cli::load_flags::LoadFlags;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("constraint"), after_help = "Examples:

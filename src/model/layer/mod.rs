@@ -93,7 +93,7 @@ impl<O: Ops> Layer<O> {
     }
 
     /// With `only`, just those rows go on once the mixer has seen them all.
-    pub fn forward(&self, pass: &mut Pass<O>, x: &Tensor, only: Option<&[u32]>) -> Result<Tensor> {
+    pub fn forward(&self, pass: &mut Pass<O>, x: &Tensor, only: Option<&Tensor>) -> Result<Tensor> {
         let ops = pass.ops;
         self.frame.forward(pass, x, only, &mut |Part(part), x| self.projections[part].apply(ops, x))
     }
@@ -125,7 +125,7 @@ impl Frame {
         &self,
         pass: &mut Pass<O>,
         x: &Tensor,
-        only: Option<&[u32]>,
+        only: Option<&Tensor>,
         project: Project,
     ) -> Result<Tensor> {
         let (branch, mixing) = &self.mixer;
@@ -135,11 +135,10 @@ impl Frame {
             Mixing::Mamba(mamba) => (x.clone(), mamba.mix(pass, &input, project)?),
         };
         if let Some(rows) = only {
-            if rows.is_empty() {
+            if rows.elem_count() == 0 {
                 return Ok(x.narrow(0, 0, 0)?);
             }
-            let rows = Tensor::new(rows, pass.ops.device())?;
-            (x, mixed) = (x.index_select(&rows, 0)?, mixed.index_select(&rows, 0)?);
+            (x, mixed) = (pass.ops.select_rows(&x, rows)?, pass.ops.select_rows(&mixed, rows)?);
         }
         let x = branch.join(pass, &x, &project(self.mixer_out, &mixed)?)?;
         let Some((branch, mlp)) = &self.mlp else { return Ok(x) };

@@ -62,6 +62,13 @@ impl Weights {
         self.tensors.values().map(|tensor| tensor.bytes.end - tensor.bytes.start).sum()
     }
 
+    pub fn elements(&self) -> u64 {
+        let elements = |tensor: &Stored| {
+            tensor.shape.iter().fold(1u64, |product, &len| product.saturating_mul(len as u64))
+        };
+        self.tensors.values().map(elements).fold(0, u64::saturating_add)
+    }
+
     /// What this checkpoint has in front of `name`, such as `model.`, `transformer.` or nothing.
     pub fn prefix_of(&self, name: &str) -> Option<&str> {
         let prefixes = self.tensors.keys().filter_map(|whole| whole.strip_suffix(name));

@@ -36,7 +36,8 @@ use self::packed::{Packed, Packer};
 use self::rows::{Rotation, map_rows};
 use super::check::Case;
 use super::{
-    Activation, Angles, Attention, BlockId, Heads, Matrix, Norm, Ops, Quantization, Run, Scan, Workers,
+    Activation, Angles, Attention, Best, BlockId, Greedy, Heads, Matrix, Norm, Ops, Quantization, Run, Scan,
+    Workers,
 };
 
 pub struct Cpu {
@@ -114,6 +115,8 @@ impl Ops for Cpu {
     type Linear = Packed;
     type Cache = Cache;
 
+    const QUANTIZES: bool = true;
+
     fn device(&self) -> &Device {
         &Device::Cpu
     }
@@ -152,9 +155,10 @@ impl Ops for Cpu {
         Ok(())
     }
 
-    fn lookup(&self, table: &Packed, rows: &[u32]) -> Result<Tensor> {
+    fn lookup(&self, table: &Packed, rows: &Tensor) -> Result<Tensor> {
+        let rows: Vec<u32> = rows.to_vec1()?;
         let mut values = Vec::with_capacity(rows.len() * table.inputs);
-        for &row in rows {
+        for &row in &rows {
             ensure!((row as usize) < table.outputs, "there is no embedding for token {row}");
             table.append_row(row as usize, &mut values);
         }
@@ -171,16 +175,18 @@ impl Ops for Cpu {
         Ok(Tensor::from_vec::<_, f32>(values, shape, &Device::Cpu)?)
     }
 
-    fn linear_to_host(&self, x: &Tensor, weights: &Packed, out: &mut [f32]) -> Result<()> {
+    fn logits(&self, x: &Tensor, weights: &Packed, _: Greedy, out: &mut [f32]) -> Result<Vec<Option<Best>>> {
         // SAFETY: the two types have one layout, and the product leaves every element initialised.
-        self.multiply(x, weights, unsafe { &mut *(std::ptr::from_mut(out) as *mut [MaybeUninit<f32>]) })
+        self.multiply(x, weights, unsafe { &mut *(std::ptr::from_mut(out) as *mut [MaybeUninit<f32>]) })?;
+        Ok(Vec::new())
     }
 
     fn add_scaled(&self, x: &Tensor, update: &Tensor, scale: f32) -> Result<Tensor> {
         let width = x.dim(1)?;
+        let stride = if update.rank() == 1 { 0 } else { width };
         with_values(update, |update| {
             self.map(x, width, |row, x, out| {
-                self.kernels.add_scaled(x, &update[row * width..][..width], scale, out)
+                self.kernels.add_scaled(x, &update[row * stride..][..width], scale, out)
             })
         })
     }

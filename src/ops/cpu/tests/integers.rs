@@ -82,7 +82,8 @@ fn a_layer_of_every_tuned_block_type_holds_candles_values_and_multiplies_them_in
     let expected = matrix.floats();
     for cpu in levels(2) {
         let layer = cpu.load_linear(&matrix, None).unwrap();
-        let held = cpu.lookup(&layer, &Vec::from_iter(0..matrix.shape().0 as u32)).unwrap();
+        let held =
+            cpu.lookup(&layer, &Tensor::arange(0, matrix.shape().0 as u32, &Device::Cpu).unwrap()).unwrap();
         assert!(largest_difference(&held, &expected) < 1e-7, "{}", cpu.level);
         let whole = cpu.linear(&x, &layer).unwrap();
         assert!(largest_difference(&whole, &product(&x, &expected)) < 1e-4, "{}", cpu.level);
@@ -109,7 +110,9 @@ fn tuned_block_types_keep_their_stored_size() {
 fn other_block_types_are_held_to_eight_bits() {
     let parts = [GgmlDType::Q2K, GgmlDType::Q3K].map(|kind| weights(5, kind));
     let (matrix, cpu) = (Quantized(&parts), levels(1).next().unwrap());
-    let held = cpu.lookup(&cpu.load_linear(&matrix, None).unwrap(), &Vec::from_iter(0..10)).unwrap();
+    let held = cpu
+        .lookup(&cpu.load_linear(&matrix, None).unwrap(), &Tensor::arange(0u32, 10, &Device::Cpu).unwrap())
+        .unwrap();
     assert!(largest_difference(&held, &matrix.floats()) < 0.15 / 254.0);
 }
 
@@ -168,7 +171,7 @@ fn four_bits_hold_blocks_that_are_lopsided_constant_tiny_or_zero() {
             (Quantized(&parts), (shift + 2.0 * size).max(0.0) - (shift - 2.0 * size).min(0.0));
         for cpu in levels(1) {
             let layer = cpu.load_linear(&matrix, Some(Quantization::Q4)).unwrap();
-            let held = cpu.lookup(&layer, &[0]).unwrap();
+            let held = cpu.lookup(&layer, &Tensor::new(&[0u32], &Device::Cpu).unwrap()).unwrap();
             let error = f64::from(largest_difference(&held, &matrix.floats()));
             // One level, or else the smallest that a scale can express.
             assert!(error <= (range / 15.0).max(range.min(1e-4)), "{size} {shift}: {error}");

@@ -1,5 +1,7 @@
 //! Each family against the logits that Transformers gives for a tiny random checkpoint.
 
+mod cuda;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -41,14 +43,21 @@ fn checkpoints() -> Vec<(PathBuf, Reference)> {
 /// The largest difference from the reference, read in chunks beside a second sequence.
 fn error(path: &Path, reference: &Reference, kernels: Kernels, chunk: usize) -> f32 {
     let options = LoadOptions {
+        device: Device::Cpu,
         kernels,
         cache_bytes: Some(1 << 20),
         context_len: Some(reference.tokens.len()),
         ..LoadOptions::default()
     };
-    let mut model =
+    error_of(
         load(&locate(path.to_str().unwrap()).unwrap(), &options, &Arc::new(Workers::new(2).unwrap()))
-            .unwrap();
+            .unwrap(),
+        reference,
+        chunk,
+    )
+}
+
+fn error_of(mut model: Box<dyn Model>, reference: &Reference, chunk: usize) -> f32 {
     let (mut logits, mut blocks) = (Vec::<f32>::new(), [5, 0, 3]);
     for (tokens, start) in reference.tokens.chunks(chunk).zip((0..).step_by(chunk)) {
         let row = |(&token, position)| Row {

@@ -1,0 +1,109 @@
+//! The flags that say how and where to run a model.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+
+use super::flags::{bytes, positive};
+use super::metadata::read_tokenizer;
+use crate::model::{CALIBRATION_TEXT, Device, Folder, Kernels, LoadOptions, Quantization, Workers};
+use crate::ops::Level;
+
+// How to run a model. A doc comment here would replace the help text of the commands that use it.
+#[derive(clap::Args)]
+pub struct LoadFlags {
+    /// Round the weights to integers as they load: faster and smaller, and less exact
+    #[arg(long, value_enum)]
+    pub quantize: Option<Quantization>,
+
+    /// The context length, for prompt and output together [default: the model's, or the cache's if that is less]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    pub max_model_len: Option<usize>,
+
+    /// Memory for the KV cache, such as 512MiB or 8GB [default: 4GiB, or half of the memory beside the weights if that is less]
+    #[arg(long, value_name = "SIZE", value_parser = bytes)]
+    pub kv_cache_size: Option<u64>,
+
+    /// The share of a GPU's memory to fill; the KV cache gets what the weights leave of it [default: 0.9]
+    #[arg(long, value_name = "SHARE", value_parser = share, conflicts_with = "kv_cache_size")]
+    pub gpu_memory_utilization: Option<f64>,
+
+    #[command(flatten)]
+    pub device: DeviceFlags,
+}
+
+#[derive(clap::Args)]
+pub struct DeviceFlags {
+    /// Where the model runs: auto, cpu, cuda or cuda:N
+    #[arg(long, default_value = "auto")]
+    pub device: Device,
+
+    /// Threads for the model [default: the CPUs that this process may use]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+
+    /// The implementation of the model's operations
+    #[arg(long, value_enum, default_value_t = KernelsFlag::Auto)]
+    pub kernels: KernelsFlag,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum KernelsFlag {
+    /// The fastest that the device has
+    Auto,
+    Avx512,
+    Avx2,
+    /// Vectorized for any CPU
+    Generic,
+    /// Plain candle in f32: slow, and not repeatable
+    Portable,
+}
+
+impl DeviceFlags {
+    /// The default follows the process's affinity and its container's CPU quota.
+    pub fn threads(&self) -> usize {
+        self.threads
+            .map_or_else(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get), usize::from)
+    }
+
+    pub fn start_workers(&self) -> Result<Arc<Workers>> {
+        Ok(Arc::new(Workers::new(self.threads()).context("cannot start the threads; lower --threads")?))
+    }
+
+    pub fn options(&self) -> LoadOptions {
+        let kernels = match self.kernels {
+            KernelsFlag::Auto => Kernels::Auto,
+            KernelsFlag::Avx512 => Kernels::Tuned(Level::Avx512),
+            KernelsFlag::Avx2 => Kernels::Tuned(Level::Avx2),
+            KernelsFlag::Generic => Kernels::Tuned(Level::Generic),
+            KernelsFlag::Portable => Kernels::Portable,
+        };
+        LoadOptions { device: self.device, kernels, ..LoadOptions::default() }
+    }
+}
+
+impl LoadFlags {
+    pub fn load_options(&self, folder: &Folder) -> Result<LoadOptions> {
+        let calibration = match self.quantize {
+            Some(Quantization::Q4) => read_tokenizer(folder)?.encode(CALIBRATION_TEXT, true)?,
+            _ => Vec::new(),
+        };
+        Ok(LoadOptions {
+            quantization: self.quantize,
+            calibration,
+            cache_bytes: self.kv_cache_size,
+            context_len: self.max_model_len,
+            gpu_share: self.gpu_memory_utilization,
+            ..self.device.options()
+        })
+    }
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|&share| share > 0.0 && share <= 1.0)
+        .ok_or("expected a number above 0 and at most 1")
+}

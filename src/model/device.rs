@@ -1,0 +1,145 @@
+//! Chooses where a model runs, and on which kernels.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+
+use super::{LoadOptions, Workers};
+use crate::ops::{Cpu, Level, Ops, Portable};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Device {
+    /// The first GPU, if the build and the options allow one and one answers.
+    #[default]
+    Auto,
+    Cpu,
+    Cuda(usize),
+}
+
+impl FromStr for Device {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "auto" => Some(Self::Auto),
+            "cpu" => Some(Self::Cpu),
+            "cuda" => Some(Self::Cuda(0)),
+            _ => text.strip_prefix("cuda:").and_then(|number| number.parse().ok()).map(Self::Cuda),
+        }
+        .ok_or("expected auto, cpu, cuda or cuda:N")
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Kernels {
+    /// The fastest that the device has.
+    #[default]
+    Auto,
+    Tuned(Level),
+    Portable,
+}
+
+/// Work that is written once for all implementations of the operations.
+pub trait OnDevice {
+    type Output;
+
+    fn run<O: Ops>(self, ops: O, placement: Placement) -> Result<Self::Output>;
+}
+
+pub struct Placement {
+    /// The name of the kernels.
+    pub kernels: String,
+    pub gpu: Option<Gpu>,
+}
+
+pub struct Gpu {
+    pub name: String,
+    pub free_bytes: u64,
+    pub total_bytes: u64,
+    /// In bytes a second.
+    pub bandwidth: f64,
+}
+
+/// Runs `work` on what the options ask for. Tuned kernels that fail their check give way to plainer ones.
+pub fn on_device<W: OnDevice>(options: &LoadOptions, workers: &Arc<Workers>, work: W) -> Result<W::Output> {
+    let is_for_cpu = options.quantization.is_some() || matches!(options.kernels, Kernels::Tuned(_));
+    match options.device {
+        Device::Cuda(ordinal) => {
+            ensure!(!is_for_cpu, "--quantize and the CPU's --kernels do not go with --device cuda; drop one");
+            match gpu::open(ordinal) {
+                Ok(driver) => return gpu::run(driver, options.kernels, work),
+                Err(error) => bail!("cannot use --device cuda: {error:#}; use --device cpu"),
+            }
+        }
+        Device::Auto if cfg!(feature = "cuda") && !is_for_cpu => match gpu::open(0) {
+            Ok(driver) => return gpu::run(driver, options.kernels, work),
+            Err(error) => tracing::warn!("{error:#}; running on the CPU"),
+        },
+        Device::Auto | Device::Cpu => {}
+    }
+    let level = match options.kernels {
+        Kernels::Auto => Level::available()[0],
+        Kernels::Tuned(level) => level,
+        Kernels::Portable => {
+            return work.run(
+                Portable(candle_core::Device::Cpu),
+                Placement { kernels: "portable".into(), gpu: None },
+            );
+        }
+    };
+    let cpu = Cpu::new(level, Arc::clone(workers))?.checked()?;
+    let kernels = cpu.level().to_string();
+    work.run(cpu, Placement { kernels, gpu: None })
+}
+
+/// Runs `work` on these CUDA kernels if they pass their check, and otherwise on the portable ones.
+#[cfg(any(test, feature = "cuda"))]
+pub fn on_cuda<W: OnDevice>(cuda: impl Ops, kernels: Kernels, gpu: Gpu, work: W) -> Result<W::Output> {
+    use anyhow::Context;
+
+    use crate::ops::Case;
+    if matches!(kernels, Kernels::Auto) {
+        match Case::for_each_head_size().iter().try_for_each(|case| case.check(&cuda)) {
+            Ok(()) => return work.run(cuda, Placement { kernels: "cuda".into(), gpu: Some(gpu) }),
+            Err(error) => tracing::warn!("on CUDA, {error:#}; falling back to portable"),
+        }
+    }
+    let portable = Portable(cuda.device().clone());
+    Case::start_up()
+        .check(&portable)
+        .context("the GPU fails even on the portable operations; use --device cpu")?;
+    work.run(portable, Placement { kernels: "portable".into(), gpu: Some(gpu) })
+}
+
+#[cfg(feature = "cuda")]
+mod gpu {
+    use super::{Gpu, Kernels, OnDevice, Result, on_cuda};
+    use crate::ops::{Cuda, Driver};
+
+    pub fn open(ordinal: usize) -> Result<Driver> {
+        Driver::open(ordinal)
+    }
+
+    pub fn run<W: OnDevice>(driver: Driver, kernels: Kernels, work: W) -> Result<W::Output> {
+        let (free_bytes, total_bytes) = driver.memory()?;
+        let gpu = Gpu { name: driver.name()?, free_bytes, total_bytes, bandwidth: driver.bandwidth()? };
+        tracing::info!("device: {}", gpu.name);
+        on_cuda(Cuda::new(driver), kernels, gpu, work)
+    }
+}
+
+#[cfg(not(feature = "cuda"))]
+mod gpu {
+    use std::convert::Infallible;
+
+    use super::{Kernels, OnDevice, Result, bail};
+
+    pub fn open(_: usize) -> Result<Infallible> {
+        bail!("this build has no CUDA (`cargo install --features cuda` gives one that has)")
+    }
+
+    pub fn run<W: OnDevice>(driver: Infallible, _: Kernels, _: W) -> Result<W::Output> {
+        match driver {}
+    }
+}

@@ -1,0 +1,164 @@
+// Attention over the paged cache, and the writes to it.
+//
+// The cache is words of two bf16 elements. A page is one block's tokens for one layer and key head:
+// the keys as (word, token) and then the values as (token, word), so that a warp reads either in
+// whole lines. A *line* is one query head of one row; an *item* is up to LINES lines of a sequence
+// that share a key head. `plan.rs` makes the items.
+
+constexpr unsigned BLOCK_TOKENS = WARP;
+constexpr unsigned LINES = 8;
+
+struct Shape {
+    unsigned query_heads, key_heads, head_size, layers, layer;
+
+    __device__ size_t row_width() const { return (size_t)(query_heads + 2 * key_heads) * head_size; }
+
+    __device__ size_t page(unsigned block, unsigned head) const {
+        return (((size_t)block * layers + layer) * key_heads + head) * BLOCK_TOKENS * head_size;
+    }
+};
+
+struct Item {
+    // The run's first row in the batch, that row's position, and where its blocks are listed.
+    unsigned first_row, start, table;
+    // The position after the run's last row.
+    unsigned end;
+    // Counted through the run's rows, and within each through the heads of the group.
+    unsigned first_line, lines;
+};
+
+// A block for each row. `slots` has each row's KV block and its slot there.
+extern "C" __global__ void write_cache(const float* qkv, const unsigned* slots, unsigned* cache, Shape shape) {
+    const unsigned words = shape.head_size / 2, block = slots[2 * blockIdx.x], slot = slots[2 * blockIdx.x + 1];
+    const float* keys = qkv + blockIdx.x * shape.row_width() + shape.query_heads * shape.head_size;
+    const float* values = keys + shape.key_heads * shape.head_size;
+    for (unsigned index = threadIdx.x; index < shape.key_heads * words; index += blockDim.x) {
+        unsigned* page = cache + shape.page(block, index / words);
+        const unsigned word = index % words;
+        page[word * BLOCK_TOKENS + slot] = pack(keys[2 * index], keys[2 * index + 1]);
+        page[(BLOCK_TOKENS + slot) * words + word] = pack(values[2 * index], values[2 * index + 1]);
+    }
+}
+
+struct Context {
+    float scale;
+    // How many of the latest tokens a token sees, itself included.
+    unsigned window;
+    // Otherwise a token also sees the later ones of its run.
+    unsigned is_causal;
+};
+
+__device__ unsigned first_visible(unsigned position, Context context) {
+    return position < context.window ? 0 : position + 1 - context.window;
+}
+
+// One warp for each item, key head and split of the context; each lane holds WORDS words of a head.
+// With one split, `out` gets each head's result. With more it gets, for each head and split, the
+// weighted sums and then the softmax's highest score and total, which `merge_splits` joins.
+template <unsigned WORDS>
+__device__ void attend(const float* qkv, const Item* items, const unsigned* tables, const unsigned* cache, float* out,
+                       Shape shape, Context context) {
+    __shared__ float queries[LINES][2 * WARP * WORDS];
+    __shared__ float weights[LINES][BLOCK_TOKENS];
+    const Item item = items[blockIdx.x];
+    const unsigned lane = threadIdx.x, head = blockIdx.y, split = blockIdx.z, splits = gridDim.z;
+    const unsigned group = shape.query_heads / shape.key_heads, size = shape.head_size, words = size / 2;
+    auto row_of = [&](unsigned line) { return (item.first_line + line) / group; };
+    auto end_of = [&](unsigned line) { return context.is_causal ? item.start + row_of(line) + 1 : item.end; };
+    auto head_of = [&](unsigned line) { return head * group + (item.first_line + line) % group; };
+
+    for (unsigned line = 0; line < item.lines; line++) {
+        const float* query = qkv + (item.first_row + row_of(line)) * shape.row_width() + head_of(line) * size;
+        for (unsigned index = lane; index < size; index += WARP) queries[line][index] = query[index] * context.scale;
+    }
+    __syncthreads();
+
+    const unsigned begin = first_visible(item.start + row_of(0), context), end = end_of(item.lines - 1);
+    const unsigned first_block = begin / BLOCK_TOKENS, blocks = (end - 1) / BLOCK_TOKENS + 1 - first_block;
+    const unsigned share = (blocks + splits - 1) / splits;
+
+    // `totals` holds only this lane's tokens until the end.
+    float sums[LINES][2 * WORDS] = {}, totals[LINES] = {}, highest[LINES];
+    UNROLLED(line, LINES) highest[line] = LOWEST;
+
+    for (unsigned index = split * share; index < smaller(blocks, (split + 1) * share); index++) {
+        const unsigned first_token = (first_block + index) * BLOCK_TOKENS, token = first_token + lane;
+        const unsigned* page = cache + shape.page(tables[item.table + first_block + index], head);
+
+        // A lane scores one token. The scores of unwritten slots are garbage, and go unused.
+        float scores[LINES] = {};
+#pragma unroll 8
+        for (unsigned word = 0; word < words; word++) {
+            const unsigned key = page[word * BLOCK_TOKENS + lane];
+            UNROLLED(line, LINES) if (line < item.lines) {
+                scores[line] += queries[line][2 * word] * earlier(key) + queries[line][2 * word + 1] * later(key);
+            }
+        }
+        UNROLLED(line, LINES) if (line < item.lines) {
+            const bool is_visible = first_visible(item.start + row_of(line), context) <= token && token < end_of(line);
+            const float raised = fmaxf(highest[line], warp_max(is_visible ? scores[line] : LOWEST));
+            const float factor = expf(highest[line] - raised), weight = is_visible ? expf(scores[line] - raised) : 0.0f;
+            UNROLLED(element, 2 * WORDS) sums[line][element] *= factor;
+            totals[line] = totals[line] * factor + weight;
+            highest[line] = raised;
+            weights[line][lane] = weight;
+        }
+        __syncthreads();
+
+        // A lane sums its words of each value. Unwritten slots may hold anything, so they are not read.
+        const unsigned slots = smaller(end - first_token, BLOCK_TOKENS);
+#pragma unroll 8
+        for (unsigned slot = 0; slot < slots; slot++) {
+            UNROLLED(part, WORDS) if (part * WARP + lane < words) {
+                const unsigned value = page[(BLOCK_TOKENS + slot) * words + part * WARP + lane];
+                UNROLLED(line, LINES) if (line < item.lines) {
+                    sums[line][2 * part] += weights[line][slot] * earlier(value);
+                    sums[line][2 * part + 1] += weights[line][slot] * later(value);
+                }
+            }
+        }
+        __syncthreads();
+    }
+
+    UNROLLED(line, LINES) if (line < item.lines) {
+        const float total = warp_sum(totals[line]), scale = splits == 1 ? 1.0f / total : 1.0f;
+        const size_t output = (size_t)(item.first_row + row_of(line)) * shape.query_heads + head_of(line);
+        float* result = out + (splits == 1 ? output * size : (output * splits + split) * (size + 2));
+        UNROLLED(element, 2 * WORDS) {
+            const unsigned index = 2 * (element / 2 * WARP + lane) + element % 2;
+            if (index < size) result[index] = sums[line][element] * scale;
+        }
+        if (splits > 1 && lane == 0) {
+            result[size] = highest[line];
+            result[size + 1] = total;
+        }
+    }
+}
+
+#define ATTEND(LARGEST_HEAD)                                                                                      \
+    extern "C" __global__ void attend_##LARGEST_HEAD(const float* qkv, const Item* items, const unsigned* tables, \
+                                                     const unsigned* cache, float* out, Shape shape,              \
+                                                     Context context) {                                           \
+        attend<LARGEST_HEAD / (2 * WARP)>(qkv, items, tables, cache, out, shape, context);                        \
+    }
+ATTEND(64)
+ATTEND(128)
+ATTEND(256)
+
+// A block for each head of each row.
+extern "C" __global__ void merge_splits(const float* parts, float* out, unsigned size, unsigned splits) {
+    const unsigned stride = size + 2;
+    parts += (size_t)blockIdx.x * splits * stride;
+    float highest = LOWEST;
+    for (unsigned split = 0; split < splits; split++) highest = fmaxf(highest, parts[split * stride + size]);
+    for (unsigned index = threadIdx.x; index < size; index += blockDim.x) {
+        float sum = 0.0f, total = 0.0f;
+        for (unsigned split = 0; split < splits; split++) {
+            const float* part = parts + split * stride;
+            const float factor = expf(part[size] - highest);
+            sum += factor * part[index];
+            total += factor * part[size + 1];
+        }
+        out[(size_t)blockIdx.x * size + index] = sum / total;
+    }
+}

@@ -1,0 +1,98 @@
+//! What launches the kernels: NVIDIA's driver, or in tests the host.
+
+use anyhow::Result;
+use candle_core::{DType, Device, Shape, Tensor};
+
+pub const SOURCE: &str = concat!(
+    include_str!("common.cu"),
+    include_str!("attention.cu"),
+    include_str!("logits.cu"),
+    include_str!("rows.cu"),
+);
+
+/// The names of the kernels in [`SOURCE`].
+pub const KERNELS: [&str; 12] = [
+    "write_cache",
+    "attend_64",
+    "attend_128",
+    "attend_256",
+    "merge_splits",
+    "gather_logits",
+    "copy_words",
+    "select_rows",
+    "look_up",
+    "add_scaled",
+    "gated",
+    "restore_values",
+];
+
+#[derive(Clone, Copy)]
+pub enum Argument<'a> {
+    /// The address of a contiguous tensor's first element.
+    Tensor(&'a Tensor),
+    Null,
+    Count(usize),
+    Float(f32),
+    /// A struct of these fields.
+    Words(&'a [u32]),
+}
+
+/// Room for any argument, of which a launch reads as much as the kernel's parameter takes.
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(8))]
+pub struct Encoded(pub [u32; 8]);
+
+impl Argument<'_> {
+    /// The argument and its size in bytes. `address` gives a tensor's.
+    pub fn encode(self, address: impl FnOnce(&Tensor) -> Result<u64>) -> Result<(Encoded, usize)> {
+        let mut encoded = Encoded::default();
+        let mut set = |words: &[u32]| {
+            encoded.0[..words.len()].copy_from_slice(words);
+            size_of_val(words)
+        };
+        let size = match self {
+            Self::Tensor(tensor) => {
+                anyhow::ensure!(tensor.is_contiguous(), "the CUDA kernels need contiguous tensors");
+                set(bytemuck::cast_slice(&[address(tensor)?]))
+            }
+            Self::Null => set(&[0, 0]),
+            Self::Count(count) => set(&[count.try_into()?]),
+            Self::Float(value) => set(&[value.to_bits()]),
+            Self::Words(words) => set(words),
+        };
+        Ok((encoded, size))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Launch<'a> {
+    pub kernel: &'a str,
+    pub grid: [usize; 3],
+    pub threads: usize,
+    pub arguments: &'a [Argument<'a>],
+}
+
+pub trait Runtime: Send + 'static {
+    fn device(&self) -> &Device;
+
+    /// A tensor whose elements may be anything until a kernel writes them.
+    fn allocate(&self, shape: Shape, dtype: DType) -> Result<Tensor>;
+
+    fn upload(&self, words: &[u32]) -> Result<Tensor> {
+        Ok(Tensor::new(words, self.device())?)
+    }
+
+    fn download(&self, words: &Tensor) -> Result<Vec<u32>> {
+        Ok(words.to_vec1()?)
+    }
+
+    /// Fills `out`, in f32, with `x` times the transposed `weights`, which are both bf16.
+    ///
+    /// # Safety
+    /// All three must be contiguous matrices of those types, whose shapes fit.
+    unsafe fn multiply(&self, x: &Tensor, weights: &Tensor, out: &Tensor) -> Result<()>;
+
+    /// # Safety
+    /// The arguments must fit the kernel's parameters, and cover all that it reads and writes.
+    unsafe fn launch(&self, launch: Launch) -> Result<()>;
+}

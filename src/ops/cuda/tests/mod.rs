@@ -1,0 +1,115 @@
+mod host;
+
+use proptest::prelude::*;
+
+pub use self::host::Host;
+use super::*;
+use crate::ops::{BLOCK_TOKENS, Case, Precision, Synthetic, synthetic};
+
+fn heads() -> impl Strategy<Value = Heads> {
+    (1..3usize, 1..11usize, prop::sample::select(vec![2, 24, 64, 80, 128, 256]))
+        .prop_map(|(key_value, group, size)| Heads { query: key_value * group, key_value, size })
+}
+
+/// The tokens in the cache and the new ones, often at the edge of a block and often one.
+fn sequence() -> impl Strategy<Value = (usize, usize)> {
+    let edges = prop::sample::select(vec![0, 1, 31, 32, 33, 63, 64]);
+    (prop_oneof![edges, 0..100usize], prop_oneof![Just(1), Just(BLOCK_TOKENS), 2..12usize])
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded(16))]
+
+    #[test]
+    fn the_kernels_match_the_portable_ops_on_mixed_batches(
+        pairs in 1..700usize,
+        heads in heads(),
+        window in prop::option::of(1..80usize),
+        sequences in prop::collection::vec(sequence(), 1..4),
+    ) {
+        let case = Case { inputs: 2 * pairs, outputs: 9, heads, window, sequences };
+        prop_assert_eq!(case.check(&Cuda::new(Host::default())).map_err(|error| format!("{error:#}")), Ok(()));
+    }
+}
+
+/// The launches of one layer's attention, for sequences of these lengths that each decode a token.
+fn decode(lengths: &[usize]) -> Vec<String> {
+    let (cuda, heads) = (Cuda::new(Host::default()), Heads { query: 2, key_value: 1, size: 8 });
+    let blocks = Vec::from_iter(0..200);
+    let runs = Vec::from_iter(lengths.iter().map(|&start| Run { start, rows: 1, blocks: &blocks }));
+    let qkv = synthetic(runs.len(), heads.row_width(), 0, &Device::Cpu).unwrap();
+    let layer = Attention { layer: 0, scale: 1.0, window: None, is_causal: true };
+    cuda.attention(&qkv, &mut cuda.new_cache(heads, 1, blocks.len()).unwrap(), layer, &runs).unwrap();
+    cuda.runtime.log.lock().unwrap().clone()
+}
+
+#[test]
+fn any_number_of_sequences_takes_the_same_launches_and_long_contexts_are_split() {
+    assert_eq!(decode(&[5]), ["upload", "write_cache", "attend_64"]);
+    assert_eq!(decode(&[5; 70]), decode(&[5]));
+    assert_eq!(decode(&[5, 6000, 70]), ["upload", "write_cache", "attend_64", "merge_splits"]);
+}
+
+#[test]
+fn a_context_of_more_blocks_than_splits_matches_too() {
+    let heads = Heads { query: 1, key_value: 1, size: 4 };
+    let (cuda, portable) = (Cuda::new(Host::default()), Portable(Device::Cpu));
+    let (tokens, blocks) = (70 * BLOCK_TOKENS + 3, Vec::from_iter((0..71).rev()));
+    let qkv = synthetic(tokens, heads.row_width(), 0, &Device::Cpu).unwrap();
+    let qkv = qkv.to_dtype(DType::BF16).unwrap().to_dtype(DType::F32).unwrap();
+    fn last_row(ops: &impl Ops, heads: Heads, qkv: &Tensor, blocks: &[BlockId]) -> Vec<f32> {
+        let (mut cache, last) = (ops.new_cache(heads, 1, blocks.len()).unwrap(), qkv.dim(0).unwrap() - 1);
+        let mut attend = |start, rows, window| {
+            let layer = Attention { layer: 0, scale: 2.0, window, is_causal: true };
+            ops.attention(
+                &qkv.narrow(0, start, rows).unwrap(),
+                &mut cache,
+                layer,
+                &[Run { start, rows, blocks }],
+            )
+            .unwrap()
+        };
+        attend(0, last, Some(1));
+        attend(last, 1, None).to_vec2().unwrap().remove(0)
+    }
+    let (actual, expected) =
+        (last_row(&cuda, heads, &qkv, &blocks), last_row(&portable, heads, &qkv, &blocks));
+    assert!(actual.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-4), "{actual:?} {expected:?}");
+}
+
+#[test]
+fn a_run_outside_the_pool_is_refused_before_any_launch() {
+    let (cuda, heads) = (Cuda::new(Host::default()), Heads { query: 1, key_value: 1, size: 2 });
+    let (mut cache, qkv) = (cuda.new_cache(heads, 1, 2).unwrap(), synthetic(1, 6, 0, &Device::Cpu).unwrap());
+    let layer = Attention { layer: 0, scale: 1.0, window: None, is_causal: true };
+    for run in [Run { start: 0, rows: 1, blocks: &[2] }, Run { start: BLOCK_TOKENS, rows: 1, blocks: &[0] }] {
+        assert!(cuda.attention(&qkv, &mut cache, layer, &[run]).is_err());
+    }
+    assert!(cuda.runtime.log.lock().unwrap().is_empty());
+}
+
+#[test]
+fn greedy_rows_give_their_lowest_best_real_token_and_the_others_come_whole() {
+    const WIDTH: usize = 2500;
+    let cuda = Cuda::new(Host::default());
+    // With one input, each row's logits are the weights times that input.
+    let mut weights = vec![0.5f32; WIDTH];
+    (weights[1500], weights[2100], weights[77], weights[WIDTH - 1]) = (3.0, 3.0, -4.0, 9.0);
+    let table =
+        Tensor::from_slice(&weights, (WIDTH, 1), &Device::Cpu).unwrap().to_dtype(DType::BF16).unwrap();
+    let inputs = [[1.0, 2.0, -1.0, f32::NAN].as_slice(), &[4.0; 30], &[1.0]].concat();
+    let is_greedy = Vec::from_iter(inputs.iter().map(|&input| input != 2.0 && input != 4.0));
+    let x = Tensor::from_slice(&inputs, (inputs.len(), 1), &Device::Cpu).unwrap();
+    let mut out = vec![0.0; inputs.len() * WIDTH];
+    let bests = cuda.logits(&x, &table, Greedy { rows: &is_greedy, tokens: WIDTH - 1 }, &mut out).unwrap();
+
+    let bests = Vec::from_iter(bests.iter().flatten().map(|best| (best.token, best.logit)));
+    assert_eq!(bests, [(1500, 3.0), (77, 4.0), (0, f32::INFINITY), (1500, 3.0)]);
+    for ((row, input), _) in out.chunks(WIDTH).zip(inputs).zip(is_greedy).filter(|(_, is_greedy)| !is_greedy)
+    {
+        assert!(row.iter().copied().eq(weights.iter().map(|weight| weight * input)));
+    }
+    assert_eq!(*cuda.runtime.log.lock().unwrap(), ["gather_logits", "download"]);
+    let matrix = Synthetic { precision: Precision::Bf16, rows: 2, columns: 32 };
+    assert!(cuda.load_linear(&matrix, Some(Quantization::Q8)).is_err());
+}
