@@ -3,6 +3,9 @@
 //! A *line* is one query head of one row. Lines that share a key head go through the context
 //! together, a segment at a time. Segments lie at fixed positions and a hidden token weighs exactly
 //! zero, so a line's result is the same whichever lines go with it, in prefill or in decode.
+//!
+//! The softmax starts afresh in each *span* of segments, and the spans are joined in order. So threads
+//! can share one long context, with the same result as one thread.
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -11,11 +14,15 @@ use pulp::Simd;
 
 use super::cache::Cache;
 use super::isa::Isa;
+use super::partial::{Partial, Softmax};
 use super::tile::{Grid, MAX_TILE_ROWS, Prefetch, Tile, even_pieces, with_rows};
 use crate::ops::{Attention, BLOCK_TOKENS, Run, Workers};
 use crate::simd::{Vectors, vectorized};
 
 const SEGMENT_TOKENS: usize = 8 * BLOCK_TOKENS;
+const SPAN_TOKENS: usize = 4 * SEGMENT_TOKENS;
+/// With fewer items than this for each thread, their spans are handed out singly.
+const EVEN_ITEMS: usize = 4;
 /// Lines that share one read of the context.
 const ITEM_LINES: usize = 48;
 pub const TILE_VECTORS: usize = 2;
@@ -47,10 +54,27 @@ pub fn attend<I: Isa>(
     let mut values = Vec::<f32>::with_capacity(len);
     let out = Grid::new(values.as_mut_ptr(), heads.query_width());
     thread_local!(static SCRATCH: RefCell<Scratch> = RefCell::default());
+    let is_shared = |item: &Item<I>| item.spans().len() > 1 && items.len() < EVEN_ITEMS * workers.threads();
+    let (shared, whole): (Vec<_>, Vec<_>) = items.iter().partition(|item| is_shared(item));
+    let spans =
+        shared.iter().flat_map(|&item| item.spans().map(move |span| (item, span, Partial::default())));
+    let mut spans = Vec::from_iter(spans);
+    workers.for_each(&mut spans, |(item, span, partial)| {
+        SCRATCH.with_borrow_mut(|scratch| {
+            item.read_queries(qkv, scratch);
+            item.attend_span(*span, scratch);
+            *partial = std::mem::take(&mut scratch.partial);
+        })
+    });
     // SAFETY: the items cover each head of each row once, so they write disjoint parts of the
     // capacity and all of it.
     unsafe {
-        workers.for_each(&items, |item| SCRATCH.with_borrow_mut(|scratch| item.run(qkv, scratch, &out)));
+        for of_item in spans.chunk_by_mut(|a, b| std::ptr::eq(a.0, b.0)) {
+            let [(item, _, joined), later @ ..] = of_item else { continue };
+            later.iter().for_each(|(_, _, partial)| joined.join(partial));
+            item.write(joined, &out);
+        }
+        workers.for_each(whole, |item| SCRATCH.with_borrow_mut(|scratch| item.run(qkv, scratch, &out)));
         values.set_len(len);
     }
     values
@@ -71,39 +95,57 @@ struct Item<'a, I> {
 #[derive(Default)]
 struct Scratch {
     queries: Vec<f32>,
-    /// For each line, the sum of its weighted values so far.
-    sums: Vec<f32>,
-    softmaxes: Vec<Softmax>,
+    /// Of the span in hand, and of those before it.
+    partial: Partial,
+    joined: Partial,
     /// One tile's scores for one segment, and then their weights.
     scores: Vec<f32>,
-}
-
-#[derive(Clone, Copy)]
-struct Softmax {
-    highest: f32,
-    total: f32,
 }
 
 impl<I: Isa> Item<'_, I> {
     /// # Safety
     /// This item's part of `out` must be valid for writing, and written by nobody else.
     unsafe fn run(&self, qkv: &[f32], scratch: &mut Scratch, out: &Grid<f32>) {
-        let (heads, width) = (self.cache.heads, self.cache.value_width);
-        let (lines, group_width) = (self.run.rows * heads.group(), heads.group() * heads.size);
+        self.read_queries(qkv, scratch);
+        for span in self.spans() {
+            self.attend_span(span, scratch);
+            if span == self.spans().start {
+                std::mem::swap(&mut scratch.joined, &mut scratch.partial);
+            } else {
+                scratch.joined.join(&scratch.partial);
+            }
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.write(&mut scratch.joined, out) }
+    }
+
+    fn lines(&self) -> Range<usize> {
+        0..self.run.rows * self.cache.heads.group()
+    }
+
+    fn spans(&self) -> Range<usize> {
+        let context = self.visible(&self.lines());
+        context.start / SPAN_TOKENS..context.end.div_ceil(SPAN_TOKENS)
+    }
+
+    fn read_queries(&self, qkv: &[f32], scratch: &mut Scratch) {
+        let heads = self.cache.heads;
+        let group_width = heads.group() * heads.size;
         scratch.queries.clear();
         for row in qkv.chunks_exact(heads.row_width()).skip(self.first_row).take(self.run.rows) {
             let queries = &row[self.head * group_width..][..group_width];
             scratch.queries.extend(queries.iter().map(|query| query * self.layer.scale));
         }
-        scratch.sums.clear();
-        scratch.sums.resize(lines * width, 0.0);
-        scratch.softmaxes.clear();
-        scratch.softmaxes.resize(lines, Softmax { highest: f32::MIN, total: 0.0 });
+    }
+
+    fn attend_span(&self, span: usize, scratch: &mut Scratch) {
+        scratch.partial.reset(self.lines().len(), self.cache.value_width);
         scratch.scores.resize(MAX_TILE_ROWS * SEGMENT_TOKENS, 0.0);
 
-        let context = self.visible(&(0..lines));
-        for segment in context.start / SEGMENT_TOKENS..context.end.div_ceil(SEGMENT_TOKENS) {
-            for lines in even_pieces(0..lines, I::ROOMY_ROWS) {
+        let context = self.visible(&self.lines());
+        let (start, end) = (context.start.max(span * SPAN_TOKENS), context.end.min((span + 1) * SPAN_TOKENS));
+        for segment in start / SEGMENT_TOKENS..end.div_ceil(SEGMENT_TOKENS) {
+            for lines in even_pieces(self.lines(), I::ROOMY_ROWS) {
                 let visible = self.visible(&lines);
                 let tokens = visible.start.max(segment * SEGMENT_TOKENS)
                     ..visible.end.min((segment + 1) * SEGMENT_TOKENS);
@@ -114,13 +156,16 @@ impl<I: Isa> Item<'_, I> {
                 }
             }
         }
+    }
 
-        for (line, (sums, softmax)) in
-            scratch.sums.chunks_exact_mut(width).zip(&scratch.softmaxes).enumerate()
-        {
+    /// # Safety
+    /// As for `run`.
+    unsafe fn write(&self, joined: &mut Partial, out: &Grid<f32>) {
+        let heads = self.cache.heads;
+        for (line, (sums, softmax)) in joined.lines().enumerate() {
             let scale = softmax.total.recip();
             sums.iter_mut().for_each(|sum| *sum *= scale);
-            let column = self.head * group_width + line % heads.group() * heads.size;
+            let column = (self.head * heads.group() + line % heads.group()) * heads.size;
             // SAFETY: the caller's promise.
             unsafe {
                 out.at(self.first_row + line / heads.group(), column)
@@ -178,7 +223,7 @@ impl<I: Isa> Item<'_, I> {
             scores[visible.end.saturating_sub(first).min(len)..].fill(f32::NEG_INFINITY);
             let (scores, _) = I::Simd::as_mut_simd_f32s(scores);
 
-            let softmax = &mut scratch.softmaxes[line];
+            let softmax = &mut scratch.partial.softmaxes[line];
             let mut highest = simd.splat_f32s(softmax.highest);
             for &score in &*scores {
                 highest = simd.max_f32s(highest, score);
@@ -186,7 +231,9 @@ impl<I: Isa> Item<'_, I> {
             let highest = simd.reduce_max_f32s(highest);
             if highest > softmax.highest {
                 let factor = simd.reduce_max_f32s(simd.exp(simd.splat_f32s(softmax.highest - highest)));
-                for sum in &mut scratch.sums[line * self.cache.value_width..][..self.cache.value_width] {
+                for sum in
+                    &mut scratch.partial.sums[line * self.cache.value_width..][..self.cache.value_width]
+                {
                     *sum *= factor;
                 }
                 *softmax = Softmax { highest, total: softmax.total * factor };
@@ -210,7 +257,8 @@ impl<I: Isa> Item<'_, I> {
     ) {
         let width = self.cache.value_width;
         let weights = Grid::new(scratch.scores.as_ptr(), SEGMENT_TOKENS);
-        let sums = Grid::new(scratch.sums[lines.start * width..lines.end * width].as_mut_ptr(), width);
+        let sums =
+            Grid::new(scratch.partial.sums[lines.start * width..lines.end * width].as_mut_ptr(), width);
         let blocks = blocks_of(tokens);
         let last_block =
             (self.layer.end_of_visible(self.run.positions().end - 1, self.end) - 1) / BLOCK_TOKENS;

@@ -12,6 +12,7 @@ mod limits;
 mod linear;
 mod memory;
 mod packed;
+mod partial;
 mod quantize;
 mod quantized;
 mod rows;

@@ -81,6 +81,38 @@ proptest! {
 }
 
 #[test]
+fn a_long_context_is_right_and_has_the_same_bits_whether_or_not_threads_share_it() {
+    let (heads, tokens) = (Heads { query: 2, key_value: 1, size: 8 }, 2100);
+    let (qkv, blocks) =
+        (synthetic(tokens, heads.row_width(), 0, &Device::Cpu).unwrap(), Vec::from_iter(0..66));
+    for (cpu, window) in levels(2).zip([None, Some(1030)].into_iter().cycle()) {
+        let case = Case { inputs: 2, outputs: 1, heads, window, sequences: vec![(2040, 14), (1023, 2)] };
+        case.check(&cpu).unwrap();
+        let (mut cache, layer) = (
+            cpu.new_cache(heads, 1, 66).unwrap(),
+            Attention { layer: 0, scale: 2.0, window, is_causal: true },
+        );
+        let mut attend = |start, rows| {
+            cpu.attention(
+                &qkv.narrow(0, start, rows).unwrap(),
+                &mut cache,
+                layer,
+                &[Run { start, rows, blocks: &blocks }],
+            )
+            .unwrap()
+        };
+        let whole = attend(0, tokens);
+        for (start, rows) in [(1023, 1), (1024, 1), (1020, 9), (2047, 2), (2050, 6), (2099, 1)] {
+            assert!(
+                bits(&attend(start, rows)) == bits(&whole.narrow(0, start, rows).unwrap()),
+                "{}, {start}",
+                cpu.level
+            );
+        }
+    }
+}
+
+#[test]
 fn every_level_passes_the_start_up_check() {
     for cpu in levels(2) {
         let level = cpu.level;
