@@ -40,7 +40,7 @@ fn a_dead_engine_exits_with_an_error() {
     }
     impl Drop for Fatal {
         fn drop(&mut self) {
-            assert!(!self.0, "the {} prompt", "secret");
+            assert!(!self.0, "the {} prompt", String::from("secret"));
         }
     }
     // This test starts itself again, as the server.
