@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use axum::extract::Path;
 use axum::http::{HeaderMap, StatusCode};
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::checkpoints::use_older_tokenizer;
 use crate::process::{Server, fails, sconce, tiny};
-use crate::support::user;
+use crate::support::{CHAT, fixture, user, with};
 
 const COMMIT: &str = "0123456789012345678901234567890123456789";
 
@@ -38,7 +38,9 @@ impl Hub {
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
-        let hub = axum::Router::new().route(
+        let entry = |entry: std::fs::DirEntry| json!({"type": "file", "oid": "", "size": 1, "path": entry.file_name().to_str()});
+        let tree = Value::from_iter(model.path().read_dir().unwrap().flatten().map(entry)).to_string();
+        let hub = axum::Router::new().route("/api/models/us/tiny/tree/main", axum::routing::get(tree)).route(
             "/us/tiny/resolve/{revision}/{*name}",
             axum::routing::get(move |path, headers| std::future::ready(resolve(path, headers))),
         );
@@ -47,7 +49,11 @@ impl Hub {
     }
 
     fn serve(&self, token: &str) -> Command {
-        let mut command = sconce(&["serve", "us/tiny", "--port", "0"]);
+        self.serve_model("us/tiny", token)
+    }
+
+    fn serve_model(&self, model: &str, token: &str) -> Command {
+        let mut command = sconce(&["serve", model, "--port", "0"]);
         command
             .envs([("HF_ENDPOINT", self.endpoint.as_str()), ("HF_TOKEN", token)])
             .env("HF_HUB_CACHE", self.cache.path());
@@ -85,5 +91,27 @@ fn a_model_with_only_pytorch_weights_and_a_vocabulary_is_downloaded_once() {
         let server = Server::spawn(&mut hub.serve("secret"));
         assert_eq!(server.post("/tokenize", &json!({"prompt": "AB"})).json()["tokens"], json!([2, 0]));
         assert_eq!(hub.requests.swap(0, SeqCst) == 0, is_cached);
+    }
+}
+
+#[test]
+fn a_gguf_file_is_found_by_its_quantization_and_serves_with_its_own_tokenizer_and_template() {
+    let model = tempfile::tempdir().unwrap();
+    for (name, published) in [("quantized", "tiny-Q4_K_M"), ("qwen3", "tiny-F16")] {
+        std::fs::copy(fixture(&format!("gguf/{name}.gguf")), model.path().join(format!("{published}.gguf")))
+            .unwrap();
+    }
+    let hub = Hub::new(&model);
+    fails(&mut hub.serve_model("us/tiny:Q2_K", "secret"), &["no file for Q2_K", "tiny-Q4_K_M.gguf"]);
+    fails(&mut hub.serve("secret"), &[":Q4_K_M"]);
+    for is_cached in [false, true] {
+        hub.requests.store(0, SeqCst);
+        let server = Server::spawn(&mut hub.serve_model("us/tiny:q4_k_m", "secret"));
+        assert_eq!(hub.requests.load(SeqCst) == 0, is_cached);
+        let tokens = json!({"tokens": server.post("/tokenize", &user("Hi")).json()["tokens"]});
+        let prompt = server.post("/detokenize", &tokens).json()["prompt"].take();
+        assert!(prompt.as_str().unwrap().starts_with("user: Hi<|im_end|>"), "{prompt}");
+        let reply = server.generate(CHAT, &with(&user("Hi"), json!({"guided_regex": "the 🙂 train"})));
+        assert_eq!(reply.choices[0].text, "the 🙂 train");
     }
 }

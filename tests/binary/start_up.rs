@@ -60,7 +60,7 @@ fn a_missing_model_is_named_with_its_remedy() {
             .env_remove("HF_HUB_OFFLINE");
         command
     };
-    fails(&mut hub("./no/such/folder"), &["no folder ./no/such/folder", "hub id"]);
+    fails(&mut hub("./no/such/folder"), &["no folder or file ./no/such/folder", "hub id"]);
     fails(hub("owner/model").env("HF_HUB_OFFLINE", "1"), &["owner/model", "HF_HUB_OFFLINE"]);
     fails(&mut hub("owner/model"), &["cannot reach the hub", "HF_ENDPOINT"]);
     fails(&mut serve(cache.path()), &["has no config.json"]);

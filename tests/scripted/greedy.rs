@@ -49,7 +49,7 @@ fn a_plain_greedy_row_takes_the_devices_word_and_is_refused_if_that_is_not_finit
     // The host counts this NaN as infinite, and the scripted device as lowest.
     let server = picking(Arc::new(|_| row([(id("a"), 1.0), (id("b"), -f32::NAN)])));
     let body = json!({"prompt": "x", "temperature": 0, "max_tokens": 2});
-    assert_eq!(server.generate(COMPLETIONS, &body).choices[0].text, "aa");
+    assert_eq!(server.post(COMPLETIONS, &body).json()["choices"][0]["text"], "aa");
     let server = picking(Arc::new(|_| row([(id("a"), f32::INFINITY)])));
     assert_eq!(server.post(COMPLETIONS, &body).json()["error"]["type"], "server_error");
 }

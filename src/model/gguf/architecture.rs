@@ -63,14 +63,24 @@ const ARCHITECTURES: &[Architecture] = &[
             ("post_attention_norm", "post_attention_layernorm"),
             ("post_ffw_norm", "post_feedforward_layernorm"),
         ],
-        // The file has no key for this. Only the 27B, of 62 layers, does not scale by the head's size.
-        implied: |config| match config["num_hidden_layers"] == 62 {
-            true => json!({"query_pre_attn_scalar": 168}),
-            false => json!({"query_pre_attn_scalar": config["head_dim"]}),
-        },
+        implied: implied_by_gemma,
         ..QWEN2
     },
 ];
+
+fn implied_by_gemma(config: &Value) -> Value {
+    // The file has no key for this. Only the 27B, of 62 layers, does not scale by the head's size.
+    let scalar = if config["num_hidden_layers"] == 62 { json!(168) } else { config["head_dim"].clone() };
+    // Ollama's earlier files leave out the scaling that all the long-context models have.
+    let lacks_scaling =
+        config["rope_scaling"].is_null() && config["max_position_embeddings"].as_u64() >= Some(1 << 17);
+    let scaling = if lacks_scaling {
+        json!({"rope_type": "linear", "factor": 8})
+    } else {
+        config["rope_scaling"].clone()
+    };
+    json!({"query_pre_attn_scalar": scalar, "rope_scaling": scaling})
+}
 
 const SETTINGS: [(&str, &str); 19] = [
     ("context_length", "max_position_embeddings"),
@@ -172,8 +182,8 @@ impl Gguf {
             "partial_rotary_factor": rotated.map(|(rotated, size)| ((rotated + 0.5) / size as f64).min(1.0)),
             "rope_scaling": self.rope_scaling()?,
             "tie_word_embeddings": !has("output.weight"),
-            "attention_bias": has("blk.0.attn_output.bias"),
-            "mlp_bias": has("blk.0.ffn_down.bias"),
+            "attention_bias": has("blk.0.attn_q.bias") || has("blk.0.attn_output.bias"),
+            "mlp_bias": has("blk.0.ffn_up.bias") || has("blk.0.ffn_down.bias"),
         });
         extend(&mut config, derived);
         let implied = (self.architecture.implied)(&config);

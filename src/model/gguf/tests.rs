@@ -2,10 +2,10 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use tokenizers::Tokenizer;
 
 use super::*;
 use crate::model::{Folder, LoadOptions, Workers, load, locate};
-use crate::text::Tokenizer;
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/gguf").join(name)
@@ -31,15 +31,22 @@ fn every_kind_of_vocabulary_tokenizes_as_llama_cpp_does_and_decodes_back() {
     for recorded in &all["vocabularies"] {
         for variant in &recorded.variants {
             let keys = Keys(recorded.keys.clone().into_iter().chain(variant.keys.clone()).collect());
-            let tokenizer =
-                Tokenizer::from_json(&Vocabulary::new(&keys).unwrap().tokenizer().unwrap().to_string())
-                    .unwrap();
+            let tokenizer: Tokenizer =
+                Vocabulary::new(&keys).unwrap().tokenizer().unwrap().to_string().parse().unwrap();
             for (text, ids) in recorded.texts.iter().zip(&variant.ids) {
-                assert_eq!(&tokenizer.encode(text, true).unwrap(), ids, "{:?}: {text:?}", variant.keys);
+                assert_eq!(
+                    tokenizer.encode(&**text, true).unwrap().get_ids(),
+                    ids,
+                    "{:?}: {text:?}",
+                    variant.keys
+                );
             }
             let text = "naïve 🙂 train";
-            assert_eq!(tokenizer.decode(&tokenizer.encode(text, false).unwrap()).unwrap(), text);
-            let is_special = |entry| tokenizer.is_special(tokenizer.id_of(entry).unwrap());
+            assert_eq!(
+                tokenizer.decode(tokenizer.encode(text, false).unwrap().get_ids(), false).unwrap(),
+                text
+            );
+            let is_special = |entry| tokenizer.get_added_vocabulary().is_special_token(entry);
             assert_eq!(["<|im_end|>", "<note>"].map(is_special), [true, false]);
         }
     }
@@ -71,11 +78,30 @@ fn a_broken_or_foreign_file_is_named_as_such() {
         (changed(find("qwen3"), b"rwkv7"), "\"rwkv7\" is not supported; choose a model of llama, qwen2"),
         (changed(sizes + 16, &[23]), "GGML type 23"),
         (changed(sizes, &[0xFF; 16]), "\"token_embd.weight\" has an impossible size"),
-        (changed(find("attn_v"), b"attn_x"), "no tensor layers.0.self_attn.v_proj.weight"),
+        (
+            changed(find("attn_v"), b"attn_x"),
+            "\"blk.0.attn_x.weight\" is for a feature that is not supported",
+        ),
+        (changed(find("blk.0.attn_v"), b"old"), "no tensor layers.0.self_attn.v_proj.weight"),
     ];
     for (bytes, expected) in cases {
         let refusal = refusal("model.gguf", &bytes);
         assert!(refusal.contains(expected), "{expected}: {refusal}");
     }
     assert!(refusal("model-00001-of-00002.gguf", &whole).contains("model-00002-of-00002.gguf"));
+}
+
+#[test]
+fn what_older_files_leave_out_or_mistype_is_mended() {
+    let mut gguf = Gguf::open(&fixture("gemma3.gguf")).unwrap();
+    gguf.keys.0.retain(|key, _| !key.contains("rope.scaling"));
+    assert_eq!(gguf.config().unwrap()["rope_scaling"], Value::Null);
+    gguf.keys.0["gemma3.context_length"] = (1 << 17).into();
+    assert_eq!(gguf.config().unwrap()["rope_scaling"], json!({"rope_type": "linear", "factor": 8}));
+
+    // Token 3 is `<|im_end|>`.
+    gguf.keys.0["tokenizer.ggml.token_type"][3] = 1.into();
+    let vocabulary = Vocabulary::new(&gguf.keys).unwrap();
+    assert_eq!(vocabulary.eos_ids(), [2, 3]);
+    assert_eq!(vocabulary.tokenizer().unwrap()["added_tokens"][3]["special"], true);
 }

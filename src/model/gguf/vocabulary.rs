@@ -14,7 +14,7 @@ const CONTROL: u64 = 3;
 const USER_DEFINED: u64 = 4;
 const UNUSED: u64 = 5;
 
-/// GGUF has no list of endings, so these end a turn wherever they are control tokens.
+/// GGUF has no list of endings, so these end a turn. Some files give them the wrong type.
 const ENDINGS: [&str; 7] = [
     "<|im_end|>",
     "<|eot_id|>",
@@ -43,6 +43,7 @@ impl<'a> Vocabulary<'a> {
         };
         let mut tokens: Vec<_> =
             spellings.iter().enumerate().map(token).collect::<Option<_>>().context("a token is not text")?;
+        tokens.iter_mut().filter(|(text, _)| ENDINGS.contains(text)).for_each(|(_, kind)| *kind = CONTROL);
         // These only pad the vocabulary to the size of the embeddings.
         while tokens.pop_if(|(_, kind)| *kind == UNUSED).is_some() {}
         Ok(Self { keys, tokens })
@@ -61,8 +62,7 @@ impl<'a> Vocabulary<'a> {
     pub fn eos_ids(&self) -> Vec<u64> {
         let named = ["eos", "eot", "eom"].into_iter().filter_map(|role| Some(self.token(role)?.0));
         let listed = self.setting("eos_token_ids").as_array().into_iter().flatten().filter_map(Value::as_u64);
-        let spelled =
-            (0..).zip(&self.tokens).filter(|(_, (text, kind))| *kind == CONTROL && ENDINGS.contains(text));
+        let spelled = (0..).zip(&self.tokens).filter(|(_, (text, _))| ENDINGS.contains(text));
         named.chain(listed).chain(spelled.map(|(id, _)| id)).collect()
     }
 

@@ -14,6 +14,9 @@ use crate::model::gguf::Gguf;
 use crate::model::settings::MAX_COUNT;
 use crate::ops::Precision;
 
+/// Far above any real model's. An entry of a few bytes can stand for thousands of experts.
+const MAX_TENSORS: usize = 1 << 18;
+
 /// How a tensor differs from plain rows of floats.
 #[derive(Clone, Copy, Default)]
 pub struct Conversion {
@@ -27,7 +30,14 @@ pub struct Conversion {
 pub fn list(gguf: &Gguf) -> Result<Vec<(String, Stored)>> {
     let (architecture, mut listed) = (gguf.architecture, Vec::new());
     for (own_name, tensor) in &gguf.tensors {
-        let Some(name) = architecture.rename(own_name) else { continue };
+        let Some(name) = architecture.rename(own_name) else {
+            ensure!(
+                !own_name.starts_with("blk."),
+                "tensor {own_name:?} is for a feature that is not supported"
+            );
+            continue;
+        };
+        ensure!(listed.len() < MAX_TENSORS, "the GGUF file has more than {MAX_TENSORS} tensors and experts");
         let (precision, blocks) = match tensor.kind {
             GgmlDType::BF16 => (Precision::Bf16, None),
             GgmlDType::F16 => (Precision::F16, None),
@@ -69,6 +79,14 @@ pub fn list(gguf: &Gguf) -> Result<Vec<(String, Stored)>> {
 }
 
 impl Stored {
+    /// The memory that it takes on the tuned kernels, which hold the narrowest types in a byte a weight.
+    pub(super) fn loaded_bytes(&self) -> u64 {
+        match self.conversion.blocks {
+            Some(GgmlDType::Q2K | GgmlDType::Q3K) => self.shape.iter().product::<usize>() as u64,
+            _ => self.bytes.end - self.bytes.start,
+        }
+    }
+
     /// Fills `bytes` with these rows in the type that they are stored in.
     pub(super) fn read_stored(&self, rows: Range<usize>, bytes: &mut [u8]) -> Result<()> {
         let row_bytes = bytes.len() / rows.len();

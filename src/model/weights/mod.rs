@@ -59,7 +59,7 @@ impl Weights {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.tensors.values().map(|tensor| tensor.bytes.end - tensor.bytes.start).sum()
+        self.tensors.values().map(Stored::loaded_bytes).sum()
     }
 
     pub fn elements(&self) -> u64 {
