@@ -16,7 +16,7 @@ use crate::cli::load_flags::LoadFlags;
 #[command(group = ArgGroup::new("constraint"), after_help = "Examples:
   sconce run ibm-granite/granite-4.0-350m
   sconce run ibm-granite/granite-4.0-350m 'Name a colour.' --temperature 0.7 --seed 1
-  sconce run ibm-granite/granite-4.0-350m 'Is this a licence?' --choice yes --choice no < LICENSE
+  echo 'I loved it.' | sconce run ibm-granite/granite-4.0-350m 'The mood of this review?' --choice Positive --choice Negative
   sconce run openai-community/gpt2 'The old bridge' --max-tokens 40 --repetition-penalty 1.2")]
 pub struct RunFlags {
     /// A model, as for `serve`
