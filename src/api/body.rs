@@ -79,7 +79,7 @@ impl RawBody {
         Self { bytes: body.to_string().into_bytes(), request_id: None, admission }
     }
 
-    pub fn parse(self, limits: &RequestLimits) -> Result<Body> {
+    pub fn parse(&self, limits: &RequestLimits) -> Result<Body> {
         let broken = |problem| {
             ApiError::new(StatusCode::BAD_REQUEST, format!("the body is not a JSON object: {problem}"))
         };
@@ -91,9 +91,9 @@ impl RawBody {
                 Ok(Body {
                     fields,
                     ignored: Vec::new(),
-                    request_id: self.request_id,
+                    request_id: self.request_id.clone(),
                     most_tokens: None,
-                    admission: self.admission,
+                    admission: Arc::clone(&self.admission),
                     turn: None,
                 })
             }

@@ -11,6 +11,8 @@ use super::error::Result;
 use super::transfer::{Transfer, offer, pull};
 use crate::engine::{Event, Events, Failure, Finish, PromptInput, Request};
 
+/// What one logprob takes while a reply is put together.
+const SCORE_BYTES: usize = 150;
 const MAX_LOGGED_ID_BYTES: usize = 200;
 
 /// Dropping it cancels the request.
@@ -43,6 +45,12 @@ impl Job {
         let prompts: Vec<_> = request.prompts.iter().map(|prompt| prompt.input.clone()).collect();
         admission.ticket.enter(prompts.len())?;
         admission.ticket.hold(prompts.iter().map(PromptInput::bytes).sum())?;
+        if let Some(alternatives) = request.prompt_logprobs {
+            let rows = prompts.iter().map(PromptInput::rows).sum::<usize>() * request.search.choices();
+            admission.ticket.hold_reply(
+                rows.saturating_mul(alternatives.saturating_add(1)).saturating_mul(SCORE_BYTES),
+            )?;
+        }
         // Scoring a prompt computes every row of it anyway.
         if request.prompt_logprobs.is_none()
             && let Err(error) = pull(service, &transfer, &prompts).await

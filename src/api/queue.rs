@@ -21,6 +21,7 @@ pub struct Queue {
     is_closed: AtomicBool,
     preparing_small: Arc<Semaphore>,
     preparing_large: Arc<Semaphore>,
+    measuring: Arc<Semaphore>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -39,6 +40,7 @@ impl Queue {
             is_closed: AtomicBool::new(false),
             preparing_small: Arc::new(Semaphore::new(PREPARING_SMALL)),
             preparing_large: Arc::new(Semaphore::new(PREPARING_LARGE)),
+            measuring: Arc::new(Semaphore::new(PREPARING_LARGE)),
         })
     }
 
@@ -93,10 +95,33 @@ impl Ticket {
         Ok(())
     }
 
+    /// As [`Ticket::hold`], for memory that a small request can ask for. That is bounded even alone.
+    pub fn hold_reply(&self, bytes: usize) -> Result<()> {
+        let limit = self.queue.max_bytes;
+        if bytes > limit.max(SMALL_BYTES) {
+            let problem =
+                format!("the prompts' scores would take {bytes} bytes (--max-queue-size is {limit})");
+            return Err(ApiError::invalid(
+                "logprobs",
+                format!("{problem}; ask for fewer alternatives, prompts or choices"),
+            ));
+        }
+        self.hold(bytes)
+    }
+
+    /// Waits for a turn to be measured against the limits, if the request is large. Such turns are
+    /// short, so that a refusal does not wait for others to be tokenized.
+    pub async fn measuring_turn(&self) -> Option<OwnedSemaphorePermit> {
+        if self.is_small() { None } else { Arc::clone(&self.queue.measuring).acquire_owned().await.ok() }
+    }
+
+    fn is_small(&self) -> bool {
+        self.loads()[1].bytes <= SMALL_BYTES
+    }
+
     /// Waits for a turn to be prepared. Large requests take turns among themselves.
     pub async fn turn(&self) -> Option<OwnedSemaphorePermit> {
-        let is_small = self.loads()[1].bytes <= SMALL_BYTES;
-        let turns = if is_small { &self.queue.preparing_small } else { &self.queue.preparing_large };
+        let turns = if self.is_small() { &self.queue.preparing_small } else { &self.queue.preparing_large };
         Arc::clone(turns).acquire_owned().await.ok()
     }
 

@@ -101,14 +101,26 @@ impl Ready {
     /// Parses the body and runs `prepare` on it, on a thread that may take its time.
     pub async fn prepare<T: Send + 'static>(
         &self,
-        body: RawBody,
+        mut body: RawBody,
         prepare: impl FnOnce(&Service, &mut Body) -> Result<T> + Send + 'static,
     ) -> Result<(T, Ignored)> {
         let service = Arc::clone(&self.0);
         body.admission.ticket.enter(1)?;
+        if let Some(turn) = body.admission.ticket.measuring_turn().await {
+            // It is parsed again in its turn, since the parsed form is too large to wait in.
+            let service = Arc::clone(&service);
+            body = blocking(move || {
+                let _turn = turn;
+                body.parse(&service.limits)?;
+                Ok(body)
+            })
+            .await?;
+        }
         let turn = body.admission.ticket.turn().await;
         blocking(move || {
-            let mut body = body.parse(&service.limits)?;
+            let raw = body;
+            let mut body = raw.parse(&service.limits)?;
+            drop(raw);
             body.turn = turn;
             body.most_tokens = (!body.has("truncate_prompt_tokens")).then(|| service.context_len());
             if let Some(model) = body.read::<ModelField>()?.model {

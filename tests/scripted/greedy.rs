@@ -51,5 +51,5 @@ fn a_plain_greedy_row_takes_the_devices_word_and_is_refused_if_that_is_not_finit
     let body = json!({"prompt": "x", "temperature": 0, "max_tokens": 2});
     assert_eq!(server.post(COMPLETIONS, &body).json()["choices"][0]["text"], "aa");
     let server = picking(Arc::new(|_| row([(id("a"), f32::INFINITY)])));
-    assert_eq!(server.post(COMPLETIONS, &body).json()["error"]["type"], "server_error");
+    assert_eq!(server.post(COMPLETIONS, &body).error(500)["type"], "server_error");
 }

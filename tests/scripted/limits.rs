@@ -2,6 +2,8 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use serde_json::{Value, json};
 
@@ -91,6 +93,46 @@ fn prompts_choices_and_schemas_have_their_limits() {
     ] {
         server.post(CHAT, &with(&user("a"), json!({param: value}))).refuses(param, "--max-schema-size");
     }
+}
+
+#[test]
+fn a_small_request_cannot_ask_for_more_scores_than_the_queue_may_hold() {
+    let server = limited(&["--max-queue-size", "1MB"]);
+    let scored = |n| {
+        server.post(
+            COMPLETIONS,
+            &short(json!({"prompt": "a".repeat(100), "echo": true, "logprobs": 19, "n": n})),
+        )
+    };
+    scored(3).json();
+    scored(4).refuses("logprobs", "--max-queue-size");
+}
+
+#[test]
+fn a_large_body_past_a_limit_is_refused_while_others_have_every_turn_to_be_prepared() {
+    let (preparing, gate) = (Arc::new(AtomicUsize::new(0)), Arc::new(OnceLock::new()));
+    let (mut setup, count, opened) = (Setup::new(letters()), Arc::clone(&preparing), Arc::clone(&gate));
+    #[derive(Clone)]
+    struct Idle;
+    impl sconce::LogitsProcessor for Idle {
+        fn apply(&mut self, _: &mut [f32], _: sconce::History) {}
+    }
+    setup.registry.register("slow", move |_| {
+        count.fetch_add(1, SeqCst);
+        opened.wait();
+        Ok(Idle)
+    });
+    let server = setup.flags(&["--max-json-depth", "3", "--max-schema-size", "50B"]).start();
+    let large = |fields| with(&short(json!({"user": "x".repeat(100_000)})), fields);
+    let _slow = [(); 2].map(|()| server.open(COMPLETIONS, &large(json!({"logits_processors": ["slow"]}))));
+    eventually(|| preparing.load(SeqCst) == 2);
+    names(&server.post(COMPLETIONS, &large(json!({"x": [[[1]]]}))), 400, "--max-json-depth");
+    names(
+        &server.post(COMPLETIONS, &large(json!({"guided_regex": "a".repeat(60)}))),
+        400,
+        "--max-schema-size",
+    );
+    gate.set(()).unwrap();
 }
 
 #[track_caller]
