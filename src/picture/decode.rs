@@ -59,6 +59,9 @@ pub fn decode(bytes: &[u8], max_pixels: u64) -> Result<RgbImage, PictureError> {
     let mut decoder = reader.into_decoder().map_err(broken)?;
     let (width, height) = decoder.dimensions();
     check_size(width, height, max_pixels)?;
+    if format == ImageFormat::WebP {
+        webp_frame_sizes(bytes).try_for_each(|(width, height)| check_size(width, height, max_pixels))?;
+    }
     // A broken tag is no reason to refuse the pixels.
     let orientation = decoder.orientation().ok();
     let mut image = DynamicImage::from(on_white(DynamicImage::from_decoder(decoder).map_err(broken)?));
@@ -110,4 +113,31 @@ fn jpeg_has_its_end(bytes: &[u8]) -> bool {
 fn webp_has_its_length(bytes: &[u8]) -> bool {
     let length = bytes[4..].split_first_chunk();
     length.is_some_and(|(length, rest)| rest.len() >= u32::from_le_bytes(*length) as usize)
+}
+
+/// A lossy frame has a size of its own, and the decoder compares that with the canvas only after it
+/// has decoded the frame. In an animation it takes either of a frame's first two chunks for one.
+fn webp_frame_sizes(file: &[u8]) -> impl Iterator<Item = (u32, u32)> {
+    const FILE_HEADER: usize = 12;
+    const ANIMATION_HEADER: usize = 16;
+    let candidates = riff_chunks(file, FILE_HEADER).flat_map(|(name, data)| {
+        let inner = riff_chunks(data, ANIMATION_HEADER).take(if name == b"ANMF" { 2 } else { 0 });
+        inner.map(|(_, data)| data).chain((name == b"VP8 ").then_some(data))
+    });
+    let side = |low, high| u32::from(u16::from_le_bytes([low, high]) & 0x3FFF);
+    candidates.filter_map(move |data| match *data {
+        [_, _, _, 0x9D, 0x01, 0x2A, a, b, c, d, ..] => Some((side(a, b), side(c, d))),
+        _ => None,
+    })
+}
+
+/// The name of each chunk from `start` on, and all that follows its header.
+fn riff_chunks(bytes: &[u8], start: usize) -> impl Iterator<Item = (&[u8; 4], &[u8])> {
+    let mut rest = bytes.get(start..);
+    std::iter::from_fn(move || {
+        let (name, after_name) = rest?.split_first_chunk()?;
+        let (length, data) = after_name.split_first_chunk()?;
+        rest = data.get((u32::from_le_bytes(*length) as usize).next_multiple_of(2)..);
+        Some((name, data))
+    })
 }

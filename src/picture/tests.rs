@@ -71,6 +71,19 @@ fn a_file_that_is_cut_anywhere_is_named_as_cut_off() {
 }
 
 #[test]
+fn a_webp_frame_counts_towards_the_limit_whatever_its_canvas() {
+    let chunk = |name: &[u8], data: &[u8]| [name, &(data.len() as u32).to_le_bytes(), data].concat();
+    let canvas = |flags| chunk(b"VP8X", &[flags, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
+    let frame = &FILES[2].1[12..];
+    let still = [canvas(0), frame.to_vec()].concat();
+    let animated = [canvas(2), chunk(b"ANIM", &[0; 6]), chunk(b"ANMF", &[&[0; 16], frame].concat())].concat();
+    for chunks in [still, animated] {
+        let error = decode(&chunk(b"RIFF", &[b"WEBP", chunks.as_slice()].concat()), 1000).unwrap_err();
+        assert!(error.to_string().contains("700 × 150 pixels, and the limit is 1000"), "{error}");
+    }
+}
+
+#[test]
 fn padding_counts_towards_the_limit() {
     let file = png(RgbImage::new(2000, 1));
     let read = |padding| {
