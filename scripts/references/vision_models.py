@@ -19,6 +19,7 @@ from transformers.image_utils import load_image
 
 REAL_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 IMAGES = ["house.png", "stop.jpg", "banner.webp"]
+TEXT_QUESTIONS = ["Why is the sky blue?", "Write a short story about a fox.", "How do I boil an egg?"]
 SPECIAL = ["<s>", "<end_of_utterance>", "<image>", "<fake_token_around_image>", "<global-img>"]
 SPECIAL += [f"<row_{row}_col_{column}>" for row in (1, 2, 3) for column in (1, 2, 3)]
 BOS, EOS, PLACEHOLDER = 256, 257, 258
@@ -82,6 +83,7 @@ def real() -> None:
         for detail in ("low", "high")
         for name in IMAGES
     ]
+    cases += [record(model, processor, [], "high", question, 24) for question in TEXT_QUESTIONS]
     write_json(FIXTURES / "real" / "smolvlm.json", {"model": REAL_MODEL, "cases": cases})
 
 
