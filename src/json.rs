@@ -3,13 +3,15 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use crate::bom;
+
 /// Parses a document, with or without a byte-order mark.
 pub fn parse(bytes: &[u8]) -> serde_json::Result<Value> {
     // Of UTF-16, which Windows tools write, the parser would say only that it expected a value.
     let text = str::from_utf8(bytes).ok().filter(|_| !bytes.iter().take(2).any(|&byte| byte == 0));
     let text =
         text.ok_or_else(|| serde::de::Error::custom("it is not in UTF-8; save it in that encoding"))?;
-    serde_json::from_str(text.trim_start_matches('\u{FEFF}'))
+    serde_json::from_str(bom::strip(text))
 }
 
 /// Puts `null` for the `Infinity`, `-Infinity` and `NaN` that Python writes into JSON.

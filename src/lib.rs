@@ -22,6 +22,7 @@
 //! ```
 
 mod api;
+mod bom;
 mod chat;
 mod cli;
 mod engine;

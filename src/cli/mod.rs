@@ -15,14 +15,17 @@ mod serve;
 
 use std::ffi::OsString;
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{CommandFactory, Parser};
 
 pub use self::assemble::assemble;
 pub use self::flags::ServeFlags;
 use self::flags::{Cli, Command};
 use self::logging::LogFormat;
+use crate::bom;
 use crate::sampling::{LogitsProcessor, ProcessorArgs, Registry};
 
 /// The `sconce` program, to which an embedding program can add logits processors of its own.
@@ -94,6 +97,12 @@ fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "sconce", &mut script);
     Ok(std::io::stdout().write_all(&script)?)
+}
+
+fn read_text(path: &Path) -> anyhow::Result<String> {
+    let text = std::fs::read_to_string(path)
+        .with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
+    Ok(bom::strip(&text).to_owned())
 }
 
 /// A reader such as `head` may leave once it has enough.

@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 
 use super::flags::positive;
 use super::load_flags::LoadFlags;
 use super::metadata::read_tokenizer;
+use super::read_text;
 use crate::model::{self, BlockId, Input, Model, Row, Span};
 use crate::sampling::Logprobs;
 use crate::text::TokenId;
@@ -36,13 +37,12 @@ pub struct PerplexityFlags {
 }
 
 pub fn run(flags: &PerplexityFlags) -> Result<()> {
-    let text = std::fs::read_to_string(&flags.file)
-        .with_context(|| format!("cannot read {} as UTF-8 text", flags.file.display()))?;
+    let text = read_text(&flags.file)?;
     let folder = model::locate(&flags.model)?;
     let tokenizer = read_tokenizer(&folder)?;
     // Such as BOS, without which some models predict badly.
     let opening: Vec<_> = tokenizer.encode("", true)?.into_iter().take(1).collect();
-    let tokens = tokenizer.encode(text.trim_start_matches('\u{FEFF}'), false)?;
+    let tokens = tokenizer.encode(&text, false)?;
     ensure!(tokens.len() >= 2 && flags.window >= 2, "the text and --window must each have at least 2 tokens");
     let mut model =
         model::load(&folder, &flags.load.load_options(&folder)?, &flags.load.device.start_workers()?)?;

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::gguf::Gguf;
-use crate::json;
+use crate::{bom, json};
 
 /// The names that weights are published under, in order of preference.
 pub const WEIGHTS: [&str; 4] = [
@@ -65,7 +65,7 @@ impl Folder {
                     path.display()
                 )
             }
-            Ok(text) => Ok(Some(text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n"))),
+            Ok(text) => Ok(Some(bom::strip(&text).replace("\r\n", "\n"))),
             Err(error) if error.kind() == ErrorKind::InvalidData => {
                 bail!("{} is not in UTF-8; save it in that encoding, or download it again", path.display())
             }

@@ -1,6 +1,6 @@
 //! The flags of `sconce run`, and the request that they stand for.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use base64::Engine;
@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::controls::Controls;
 use crate::cli::flags::ServeFlags;
 use crate::cli::load_flags::LoadFlags;
+use crate::cli::read_text;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("constraint"), after_help = "Examples:
@@ -129,10 +130,4 @@ pub fn flag_of(field: &str) -> String {
         "top_logprobs" => "--logprobs".to_owned(),
         _ => format!("--{}", field.trim_start_matches("guided_").replace('_', "-")),
     }
-}
-
-fn read_text(path: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(path)
-        .with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
-    Ok(text.trim_start_matches('\u{FEFF}').to_owned())
 }

@@ -13,6 +13,7 @@ use tokio::sync::mpsc;
 pub use self::flags::RunFlags;
 use self::session::Session;
 use super::assemble::load;
+use crate::bom;
 use crate::sampling::Registry;
 
 pub fn run(flags: RunFlags, registry: Registry) -> Result<()> {
@@ -34,7 +35,7 @@ fn with_piped_text(prompt: Option<String>) -> Result<Option<String>> {
     }
     let piped = io::read_to_string(io::stdin()).context("cannot read standard input as UTF-8 text")?;
     // `echo` adds a line ending that is no part of the text.
-    let piped = piped.trim_start_matches('\u{FEFF}').replace("\r\n", "\n");
+    let piped = bom::strip(&piped).replace("\r\n", "\n");
     let parts = [prompt.as_deref().unwrap_or_default(), piped.strip_suffix('\n').unwrap_or(&piped)];
     let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
     ensure!(!parts.is_empty(), "there is no prompt; give one as an argument, or on standard input");

@@ -14,6 +14,7 @@ pub use lark::{Grammar, Lark, Source};
 pub use schema::{Schema, Unsupported};
 
 use super::{Compiler, GrammarError, Result};
+use crate::bom;
 use crate::text::Tokenizer;
 
 const MAX_GRAMMAR_BYTES: usize = 4 << 20;
@@ -86,7 +87,7 @@ impl Constraint {
                 lark.terminal(&Lark::any_of(choices.iter().map(|choice| Lark::literal(choice))))
             }
             Self::Grammar(source) => {
-                let source = source.trim_start_matches('\u{FEFF}');
+                let source = bom::strip(source);
                 return if gbnf::is_gbnf(source) {
                     gbnf::convert(source)
                 } else {
