@@ -17,9 +17,7 @@ use crate::text::Tokenizer;
 
 pub fn load(flags: &ServeFlags, registry: Registry) -> Result<Service> {
     let folder = model::locate(&flags.model)?;
-    assemble(flags, &folder, registry, |workers| {
-        model::load(&folder, &flags.load.load_options(&folder)?, workers)
-    })
+    assemble(flags, &folder, registry, |options, workers| model::load(&folder, options, workers))
 }
 
 /// The service for the text files of `folder` and the model that `load` gives.
@@ -27,13 +25,17 @@ pub fn assemble(
     flags: &ServeFlags,
     folder: &Folder,
     registry: Registry,
-    load: impl FnOnce(&Arc<Workers>) -> Result<Box<dyn Model>>,
+    load: impl FnOnce(&LoadOptions, &Arc<Workers>) -> Result<Box<dyn Model>>,
 ) -> Result<Service> {
     let own_template = flags.chat_template.as_deref().map(read_template).transpose()?;
     let workers = flags.load.device.start_workers()?;
+    // The tokenizer is parsed while the weights load, unless they need it first.
+    let mut parsed = None;
+    let options = flags.load.load_options(|| Ok(&*parsed.insert(read_tokenizer(folder)?)))?;
     let (model, metadata) = std::thread::scope(|scope| {
-        let metadata = scope.spawn(|| Metadata::read(folder));
-        (load(&workers), metadata.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        let metadata =
+            scope.spawn(|| Metadata::read(folder, parsed.map_or_else(|| read_tokenizer(folder), Ok)?));
+        (load(&options, &workers), metadata.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
     let (model, Metadata { tokenizer, eos, mut templates, defaults }) = (model?, metadata?);
     if own_template.is_some() {
@@ -109,11 +111,9 @@ fn load_draft_model(
         "{name} has other tokens than {}; give --draft-model a model of the same family",
         flags.model
     );
-    let model = model::load(
-        &folder,
-        &LoadOptions { blocks: Some(blocks), context_len: None, ..flags.load.load_options(&folder)? },
-        workers,
-    )?;
+    let options =
+        LoadOptions { blocks: Some(blocks), context_len: None, ..flags.load.load_options(|| Ok(&own))? };
+    let model = model::load(&folder, &options, workers)?;
     ensure_drafts(model.as_ref(), name)?;
     Ok(model)
 }

@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use super::flags::{bytes, positive};
-use super::metadata::read_tokenizer;
-use crate::model::{CALIBRATION_TEXT, Device, Folder, Kernels, LoadOptions, Quantization, Workers};
+use crate::model::{CALIBRATION_TEXT, Device, Kernels, LoadOptions, Quantization, Workers};
 use crate::ops::Level;
+use crate::text::Tokenizer;
 
 // How to run a model. A doc comment here would replace the help text of the commands that use it.
 #[derive(clap::Args)]
@@ -85,9 +85,10 @@ impl DeviceFlags {
 }
 
 impl LoadFlags {
-    pub fn load_options(&self, folder: &Folder) -> Result<LoadOptions> {
+    /// Asks for the model's tokenizer only if the weights are calibrated.
+    pub fn load_options<'a>(&self, tokenizer: impl FnOnce() -> Result<&'a Tokenizer>) -> Result<LoadOptions> {
         let calibration = match self.quantize {
-            Some(Quantization::Q4) => read_tokenizer(folder)?.encode(CALIBRATION_TEXT, true)?,
+            Some(Quantization::Q4) => tokenizer()?.encode(CALIBRATION_TEXT, true)?,
             _ => Vec::new(),
         };
         Ok(LoadOptions {

@@ -44,8 +44,8 @@ pub fn run(flags: &PerplexityFlags) -> Result<()> {
     let opening: Vec<_> = tokenizer.encode("", true)?.into_iter().take(1).collect();
     let tokens = tokenizer.encode(&text, false)?;
     ensure!(tokens.len() >= 2 && flags.window >= 2, "the text and --window must each have at least 2 tokens");
-    let mut model =
-        model::load(&folder, &flags.load.load_options(&folder)?, &flags.load.device.start_workers()?)?;
+    let options = flags.load.load_options(|| Ok(&tokenizer))?;
+    let mut model = model::load(&folder, &options, &flags.load.device.start_workers()?)?;
     let context = model.info().context_len;
     ensure!(flags.window <= context, "--window is {}, but the context is {context}; lower it", flags.window);
 

@@ -92,7 +92,7 @@ impl Setup {
         (self.adjust)(&mut model);
         let (log, pieces) = (Arc::clone(&model.log), Arc::clone(&model.pieces));
         let service =
-            assemble(&flags, &Folder::new(folder.path()), self.registry, |_| Ok(Box::new(model))).unwrap();
+            assemble(&flags, &Folder::new(folder.path()), self.registry, |_, _| Ok(Box::new(model))).unwrap();
         let server = Server { log, pieces, ..Server::listen(listener, &flags) };
         assert!(server.slot.set(Arc::new(service)).is_ok());
         server

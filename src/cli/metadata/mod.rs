@@ -24,8 +24,7 @@ pub struct Metadata {
 }
 
 impl Metadata {
-    pub fn read(folder: &Folder) -> Result<Self> {
-        let tokenizer = read_tokenizer(folder)?;
+    pub fn read(folder: &Folder, tokenizer: Tokenizer) -> Result<Self> {
         let mut config: Map<String, Value> = folder.settings("special_tokens_map.json")?.unwrap_or_default();
         let mut eos =
             Vec::from_iter(config.get("eos_token").and_then(spelling).and_then(|text| tokenizer.id_of(text)));
