@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::file::LFS_POINTER;
 use super::gguf::Gguf;
 use crate::{bom, json};
 
@@ -21,8 +22,6 @@ pub const WEIGHTS: [&str; 4] = [
 pub const TOKENIZER: &str = "tokenizer.json";
 /// What older models have in its place.
 pub const VOCABULARY: [&str; 2] = ["vocab.json", "merges.txt"];
-/// The start of the note that Git LFS leaves in place of a file that it has not fetched.
-pub const LFS_POINTER: &str = "version https://git-lfs";
 
 #[derive(Clone)]
 pub struct Folder {

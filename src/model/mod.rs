@@ -6,6 +6,7 @@ mod decoder;
 mod device;
 mod ends;
 mod family;
+mod file;
 mod folder;
 mod gguf;
 mod hub;

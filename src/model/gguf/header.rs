@@ -11,6 +11,8 @@ use candle_core::quantized::GgmlDType;
 use candle_core::quantized::gguf_file::{self, Content, TensorInfo};
 use serde_json::{Map, Value};
 
+use crate::model::file::{ensure_fetched, ensure_holds, size_of_file};
+
 /// A file's metadata. What is missing or of another type reads as null.
 pub struct Keys(pub Map<String, Value>);
 
@@ -30,10 +32,10 @@ pub struct Tensor {
 
 /// Errors complete the sentence "The file …".
 pub fn read(file: &Arc<File>) -> Result<(Keys, Vec<(String, Tensor)>)> {
-    let size = file.metadata().context("cannot be read")?.len();
+    let size = size_of_file(file)?;
     let mut start = [0; 8];
     file.read_exact_at(&mut start, 0).map_err(|_| anyhow!("is cut off: it has only {size} bytes"))?;
-    ensure!(&start != b"version ", "is a Git LFS pointer, not the weights (`git lfs pull` fetches them)");
+    ensure_fetched(&start)?;
     ensure!(start.starts_with(b"GGUF"), "is not a GGUF file; give one, or a model's folder");
     // candle divides by the file's alignment, which may be zero.
     let content = std::panic::catch_unwind(|| Content::read(&mut BufReader::new(&**file)));
@@ -44,7 +46,7 @@ pub fn read(file: &Arc<File>) -> Result<(Keys, Vec<(String, Tensor)>)> {
         let bytes = extent(info, content.tensor_data_offset);
         let bytes =
             bytes.with_context(|| format!("has a broken header: tensor {name:?} has an impossible size"))?;
-        ensure!(bytes.end <= size, "is cut off: it has {size} of at least {} bytes", bytes.end);
+        ensure_holds(file, bytes.end)?;
         let (kind, shape) = (info.ggml_dtype, info.shape.dims().to_vec());
         tensors.push((name.clone(), Tensor { file: Arc::clone(file), bytes, kind, shape }));
     }

@@ -11,13 +11,13 @@ mod torch;
 use std::collections::HashMap;
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
 pub use self::stack::Stack;
-use super::folder::{Folder, LFS_POINTER};
+use super::file::{ensure_fetched, read_at};
+use super::folder::Folder;
 use crate::ops::Precision;
 
 pub struct Weights {
@@ -108,28 +108,8 @@ impl Weights {
 
 /// The tensors of a file. Here and in each format, errors complete the sentence "The file …".
 fn list(name: &str, file: &Arc<File>) -> Result<Vec<(String, Stored)>> {
-    ensure!(
-        read_at(file, 0, 8)? != LFS_POINTER.as_bytes()[..8],
-        "is a Git LFS pointer, not the weights (`git lfs pull` fetches them)"
-    );
+    ensure_fetched(&read_at(file, 0, 8)?)?;
     if name.ends_with(".bin") { torch::list(file) } else { safetensors::list(file) }
-}
-
-fn size_of_file(file: &File) -> Result<u64> {
-    Ok(file.metadata().context("cannot be read")?.len())
-}
-
-fn ensure_holds(file: &File, needed: u64) -> Result<()> {
-    let size = size_of_file(file)?;
-    ensure!(size >= needed, "is cut off: it has {size} of at least {needed} bytes");
-    Ok(())
-}
-
-fn read_at(file: &File, offset: u64, len: u64) -> Result<Vec<u8>> {
-    ensure_holds(file, offset.saturating_add(len))?;
-    let mut bytes = vec![0; len as usize];
-    file.read_exact_at(&mut bytes, offset).context("cannot be read")?;
-    Ok(bytes)
 }
 
 /// The strides of elements that lie row after row.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 use candle_core::quantized::GgmlDType;
 
-use super::{Stored, read_at};
+use super::Stored;
+use crate::model::file::read_at;
 use crate::ops::{Blocks, Matrix, Precision};
 
 pub struct Stack {
