@@ -9,7 +9,7 @@ use candle_core::Device;
 use candle_core::quantized::GgmlDType;
 use candle_core::quantized::ggml_file::qtensor_from_ggml;
 
-use super::Stored;
+use super::{Stored, with_aligned};
 use crate::model::gguf::Gguf;
 use crate::model::settings::MAX_COUNT;
 use crate::ops::Precision;
@@ -108,12 +108,12 @@ impl Stored {
             Some(kind) => {
                 let len = bytes.len() / size_of::<f32>();
                 let stored_len = len / kind.block_size() * kind.type_size();
-                // candle reads the blocks in place, so they must be aligned.
-                let mut aligned = vec![0u32; stored_len.div_ceil(4)];
-                let stored = &mut bytemuck::cast_slice_mut(&mut aligned)[..stored_len];
-                self.read_stored(rows, stored)?;
-                let floats =
-                    qtensor_from_ggml(kind, stored, vec![len], &Device::Cpu)?.dequantize(&Device::Cpu)?;
+                let floats = with_aligned(stored_len, |stored| {
+                    self.read_stored(rows, stored)?;
+                    anyhow::Ok(
+                        qtensor_from_ggml(kind, stored, vec![len], &Device::Cpu)?.dequantize(&Device::Cpu)?,
+                    )
+                })?;
                 bytes.copy_from_slice(bytemuck::cast_slice(&floats.to_vec1::<f32>()?));
             }
             None => self.read_stored(rows, bytes)?,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 use candle_core::quantized::GgmlDType;
 
-use super::Stored;
+use super::{Stored, with_aligned};
 use crate::model::file::read_at;
 use crate::ops::{Blocks, Matrix, Precision};
 
@@ -84,10 +84,8 @@ impl Part {
 
     fn read_widened(&self, rows: Range<usize>, bytes: &mut [u8]) -> Result<()> {
         let len = bytes.len() / size_of::<f32>() * self.precision.bytes();
-        let mut aligned = vec![0u32; len.div_ceil(4)];
-        let own = &mut bytemuck::cast_slice_mut(&mut aligned)[..len];
-        self.read(rows, own)?;
-        bytes.copy_from_slice(bytemuck::cast_slice(&self.precision.widen(own)));
+        let floats = with_aligned(len, |own| self.read(rows, own).map(|()| self.precision.widen(own)))?;
+        bytes.copy_from_slice(bytemuck::cast_slice(&floats));
         Ok(())
     }
 }
