@@ -48,7 +48,7 @@ impl Folder {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.gguf().map_or_else(|| self.path(name).is_file(), |_| super::gguf::FILES.contains(&name))
+        self.gguf().map_or_else(|| self.path(name).is_file(), |gguf| gguf.has(name))
     }
 
     /// A text file, if it exists, less any byte-order mark and with plain line ends.

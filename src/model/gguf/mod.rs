@@ -14,16 +14,22 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use candle_core::quantized::GgmlDType;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::architecture::Architecture;
 use self::header::Keys;
 pub use self::header::Tensor;
 use self::vocabulary::Vocabulary;
 
+type Render = fn(&Gguf) -> Result<Value>;
+
 /// The files that the metadata stands for.
-pub const FILES: [&str; 4] =
-    ["config.json", "tokenizer.json", "tokenizer_config.json", "generation_config.json"];
+const FILES: [(&str, Render); 4] = [
+    ("config.json", Gguf::config),
+    ("tokenizer.json", |gguf| Vocabulary::new(&gguf.keys)?.tokenizer()),
+    ("tokenizer_config.json", |gguf| Ok(Vocabulary::new(&gguf.keys)?.config())),
+    ("generation_config.json", Gguf::generation_config),
+];
 
 pub struct Gguf {
     keys: Keys,
@@ -50,24 +56,26 @@ impl Gguf {
         Ok(Self { architecture: Architecture::of(&keys)?, keys, tensors: tensors.into_iter().collect() })
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        FILES.iter().any(|&(own, _)| own == name)
+    }
+
     /// The text of one of the [`FILES`].
     pub fn file(&self, name: &str) -> Result<Option<String>> {
+        let Some((_, render)) = FILES.into_iter().find(|&(own, _)| own == name) else { return Ok(None) };
+        Ok(Some(render(self)?.to_string()))
+    }
+
+    fn generation_config(&self) -> Result<Value> {
         let sampling = |name: &str| self.keys.get(&format!("general.sampling.{name}"));
-        let json = match name {
-            "config.json" => self.config()?,
-            "tokenizer.json" => Vocabulary::new(&self.keys)?.tokenizer()?,
-            "tokenizer_config.json" => Vocabulary::new(&self.keys)?.config(),
-            "generation_config.json" => json!({
-                "eos_token_id": Vocabulary::new(&self.keys)?.eos_ids(),
-                "temperature": sampling("temp"),
-                "top_k": sampling("top_k"),
-                "top_p": sampling("top_p"),
-                "min_p": sampling("min_p"),
-                "repetition_penalty": sampling("penalty_repeat"),
-            }),
-            _ => return Ok(None),
-        };
-        Ok(Some(json.to_string()))
+        Ok(json!({
+            "eos_token_id": Vocabulary::new(&self.keys)?.eos_ids(),
+            "temperature": sampling("temp"),
+            "top_k": sampling("top_k"),
+            "top_p": sampling("top_p"),
+            "min_p": sampling("min_p"),
+            "repetition_penalty": sampling("penalty_repeat"),
+        }))
     }
 
     /// A short tensor of settings, if there is one.
