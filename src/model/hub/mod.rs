@@ -48,8 +48,7 @@ pub fn locate(model: &str) -> Result<Folder> {
         HFClient::builder().retry_max_attempts(3).build_sync().context("cannot set up the hub client")?;
     let repository = client.model(owner, name);
     if let Some(quant) = quant {
-        let folder =
-            HFClient::builder().build()?.cache_dir().join(format!("models--{}", id.replace('/', "--")));
+        let folder = hf_hub::resolve_cache_dir().join(format!("models--{}", id.replace('/', "--")));
         let file = quant::cached(&folder, quant)
             .map_or_else(|| from_hub(model, || quant::download(&repository, quant)), Ok);
         return Folder::of_gguf(file?);
