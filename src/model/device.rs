@@ -50,6 +50,8 @@ pub trait OnDevice {
 pub struct Placement {
     /// The name of the kernels.
     pub kernels: String,
+    /// The name of those that they stand in for, which failed their start-up check.
+    pub fell_back_from: Option<String>,
     pub gpu: Option<Gpu>,
 }
 
@@ -84,13 +86,14 @@ pub fn on_device<W: OnDevice>(options: &LoadOptions, workers: &Arc<Workers>, wor
         Kernels::Portable => {
             return work.run(
                 Portable(candle_core::Device::Cpu),
-                Placement { kernels: "portable".into(), gpu: None },
+                Placement { kernels: "portable".into(), fell_back_from: None, gpu: None },
             );
         }
     };
     let cpu = Cpu::new(level, Arc::clone(workers))?.checked()?;
     let kernels = cpu.level().to_string();
-    work.run(cpu, Placement { kernels, gpu: None })
+    let fell_back_from = (cpu.level() != level).then(|| level.to_string());
+    work.run(cpu, Placement { kernels, fell_back_from, gpu: None })
 }
 
 /// Runs `work` on these CUDA kernels if they pass their check, and otherwise on the portable ones.
@@ -99,17 +102,19 @@ pub fn on_cuda<W: OnDevice>(cuda: impl Ops, kernels: Kernels, gpu: Gpu, work: W)
     use anyhow::Context;
 
     use crate::ops::Case;
+    let mut placement = Placement { kernels: "cuda".into(), fell_back_from: None, gpu: Some(gpu) };
     if matches!(kernels, Kernels::Auto) {
         match Case::for_each_head_size().iter().try_for_each(|case| case.check(&cuda)) {
-            Ok(()) => return work.run(cuda, Placement { kernels: "cuda".into(), gpu: Some(gpu) }),
+            Ok(()) => return work.run(cuda, placement),
             Err(error) => tracing::warn!("on CUDA, {error:#}; falling back to portable"),
         }
+        placement.fell_back_from = Some(placement.kernels);
     }
     let portable = Portable(cuda.device().clone());
     Case::start_up()
         .check(&portable)
         .context("the GPU fails even on the portable operations; use --device cpu")?;
-    work.run(portable, Placement { kernels: "portable".into(), gpu: Some(gpu) })
+    work.run(portable, Placement { kernels: "portable".into(), ..placement })
 }
 
 #[cfg(feature = "cuda")]

@@ -86,7 +86,7 @@ impl<'a> Loading<'a> {
 impl OnDevice for Loading<'_> {
     type Output = Box<dyn Model>;
 
-    fn run<O: Ops>(self, ops: O, Placement { kernels, gpu }: Placement) -> Result<Self::Output> {
+    fn run<O: Ops>(self, ops: O, Placement { kernels, gpu, .. }: Placement) -> Result<Self::Output> {
         let cache_bytes = self.cache_bytes(gpu.as_ref(), O::IS_BF16)?;
         let Self { config, vision, weights, options } = self;
         let block_bytes = block_bytes(&ops, &config);

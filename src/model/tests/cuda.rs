@@ -18,7 +18,8 @@ fn small_cache() -> LoadOptions {
 }
 
 fn load_on(host: Host, path: &Path, options: &LoadOptions, free_bytes: u64) -> Result<Box<dyn Model>> {
-    let placement = Placement { kernels: "cuda".to_owned(), gpu: Some(gpu(free_bytes)) };
+    let placement =
+        Placement { kernels: "cuda".to_owned(), fell_back_from: None, gpu: Some(gpu(free_bytes)) };
     Loading::new(&Folder::new(path), options)?.run(Cuda::new(host), placement)
 }
 
