@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
 
-use super::flags::positive;
+use super::values::positive;
 
 /// Common enough to be one token each in most vocabularies.
 const WORDS: &str = "time year people way day man thing woman life child world school state family student group \

@@ -10,6 +10,7 @@ use super::operation::{AccessFlags, LifeFlags, LimitFlags, TransferFlags};
 use super::perplexity::PerplexityFlags;
 use super::run::RunFlags;
 use super::selftest::SelftestFlags;
+use super::values::positive;
 use crate::chat::tools::ToolFormat;
 use crate::engine::Limits;
 
@@ -133,37 +134,4 @@ pub enum Speculate {
     /// From each sequence's own text
     Ngram,
     Off,
-}
-
-pub fn positive(text: &str) -> Result<usize, &'static str> {
-    text.parse::<u32>()
-        .ok()
-        .filter(|&count| count > 0)
-        .map(|count| count as usize)
-        .ok_or("expected a whole number above 0")
-}
-
-pub fn bytes(text: &str) -> Result<u64, &'static str> {
-    const EXPECTED: &str = "expected a size with its unit, such as 512MiB or 8GB";
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).ok_or(EXPECTED)?);
-    let unit = unit.to_lowercase();
-    let prefix = unit.trim_end_matches('b');
-    let power = ["", "k", "m", "g", "t"]
-        .iter()
-        .position(|&known| known == prefix.trim_end_matches('i'))
-        .ok_or(EXPECTED)?;
-    let base: f64 = if prefix.ends_with('i') { 1024.0 } else { 1000.0 };
-    let number = number.trim().parse::<f64>().ok().filter(|&number| number > 0.0).ok_or(EXPECTED)?;
-    Ok((number * base.powi(power as i32)) as u64)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn sizes_take_decimal_and_binary_units() {
-        let sizes = ["512MiB", "1.5 GB", "2g", "4Gi", "100B", "4", "GB", "-1GB", "3 apples"]
-            .map(|text| super::bytes(text).ok());
-        assert_eq!(sizes[..5], [512 << 20, 1_500_000_000, 2_000_000_000, 4 << 30, 100].map(Some));
-        assert_eq!(sizes[5..], [None; 4]);
-    }
 }

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use super::flags::positive;
-use super::operation::{seconds, size};
+use super::values::{positive, seconds, size};
 use crate::api::{ImageHost, ImageLimits, ImageReader};
 
 #[derive(clap::Args)]

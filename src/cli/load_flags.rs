@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use super::flags::{bytes, positive};
+use super::values::{bytes, positive};
 use crate::model::{CALIBRATION_TEXT, Device, Kernels, LoadOptions, Quantization, Workers};
 use crate::ops::Level;
 use crate::text::Tokenizer;

@@ -12,6 +12,7 @@ mod perplexity;
 mod run;
 mod selftest;
 mod serve;
+mod values;
 
 use std::ffi::OsString;
 use std::io::Write;

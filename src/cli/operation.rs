@@ -8,15 +8,14 @@ use axum::http::uri::{Authority, Uri};
 use clap::Args;
 use reqwest::Url;
 
-use super::flags::{bytes, positive};
 use super::logging::LogFormat;
+use super::values::{positive, seconds, size};
 use crate::api::{Access, ApiKey, RequestLimits, ServerOptions, TransferOptions};
 
 /// The JSON parser's own limit.
 const DEEPEST_JSON: i64 = 127;
 /// The grammar compiler's own limit.
 const LARGEST_SCHEMA: usize = 4 << 20;
-const LONGEST_SECONDS: f64 = 1e7;
 
 #[derive(Args)]
 #[command(next_help_heading = "Access")]
@@ -204,15 +203,6 @@ fn replica(text: &str) -> Result<Url, &'static str> {
         .ok_or("expected an address such as prefill-0:8000 or https://prefill.example.com")
 }
 
-pub fn size(text: &str) -> Result<usize, &'static str> {
-    Ok(bytes(text)?.min(isize::MAX as u64) as usize)
-}
-
 fn schema_size(text: &str) -> Result<usize, &'static str> {
     Some(size(text)?).filter(|&size| size <= LARGEST_SCHEMA).ok_or("expected at most 4MiB")
-}
-
-pub fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| (0.001..=LONGEST_SECONDS).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds, from 0.001 to 10000000")
 }

@@ -6,10 +6,10 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 
-use super::flags::positive;
 use super::load_flags::LoadFlags;
 use super::metadata::read_tokenizer;
 use super::read_text;
+use super::values::positive;
 use crate::model::{self, BlockId, Input, Model, Row, Span};
 use crate::sampling::Logprobs;
 use crate::text::TokenId;
