@@ -11,11 +11,10 @@ use reqwest::Url;
 use super::logging::LogFormat;
 use super::values::{positive, seconds, size};
 use crate::api::{Access, ApiKey, RequestLimits, ServerOptions, TransferOptions};
+use crate::grammar::MAX_GRAMMAR_BYTES;
 
 /// The JSON parser's own limit.
 const DEEPEST_JSON: i64 = 127;
-/// The grammar compiler's own limit.
-const LARGEST_SCHEMA: usize = 4 << 20;
 
 #[derive(Args)]
 #[command(next_help_heading = "Access")]
@@ -204,5 +203,5 @@ fn replica(text: &str) -> Result<Url, &'static str> {
 }
 
 fn schema_size(text: &str) -> Result<usize, &'static str> {
-    Some(size(text)?).filter(|&size| size <= LARGEST_SCHEMA).ok_or("expected at most 4MiB")
+    Some(size(text)?).filter(|&size| size <= MAX_GRAMMAR_BYTES).ok_or("expected at most 4MiB")
 }

@@ -24,7 +24,9 @@ pub use compose::Either;
 pub use guide::{Guide, GuideOptions, Reasoning};
 pub use mask::TokenMask;
 pub use matcher::{Effort, Matcher, Sharing};
-pub use source::{Constraint, Grammar, JsonOptions, Lark, Schema, Unsupported, Whitespace};
+pub use source::{
+    Constraint, Grammar, JsonOptions, Lark, MAX_GRAMMAR_BYTES, Schema, Unsupported, Whitespace,
+};
 
 pub type Result<T> = std::result::Result<T, GrammarError>;
 

@@ -17,7 +17,7 @@ use super::{Compiler, GrammarError, Result};
 use crate::bom;
 use crate::text::Tokenizer;
 
-const MAX_GRAMMAR_BYTES: usize = 4 << 20;
+pub const MAX_GRAMMAR_BYTES: usize = 4 << 20;
 /// The most rules, literals or subschemas in one constraint. They drive llguidance's recursion, and work
 /// that is quadratic and that its own limits do not count.
 const MAX_PARTS: usize = 20_000;
