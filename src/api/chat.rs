@@ -30,7 +30,12 @@ pub struct ChatFields {
 }
 
 pub async fn create(ready: Ready, body: RawBody) -> Result<Response> {
-    generate(ready, body, prepare).await
+    generate(ready, body, measure, prepare).await
+}
+
+pub fn measure(service: &Service, body: &mut Body) -> Result<()> {
+    service.limits.check_choices(1, body.peek_count("n").unwrap_or(1))?;
+    messages::measure(service, body)
 }
 
 pub fn prepare(service: &Service, body: &mut Body) -> Result<Prepared<Chat>> {

@@ -27,7 +27,7 @@ const FILL_MARKERS: [[&str; 3]; 3] = [
 ];
 
 #[derive(Deserialize, JsonSchema)]
-pub struct CompletionFields {
+pub struct PromptFields {
     /// A text or token ids, or a list of either. Special tokens' spellings work here.
     #[schemars(with = "Option<Value>", extend("type" = ["string", "array", "null"]))]
     prompt: Option<PromptField>,
@@ -36,6 +36,10 @@ pub struct CompletionFields {
     prompt_embeds: Option<OneOrMany<String>>,
     /// The text after the gap to fill, if the model has fill-in-the-middle tokens.
     suffix: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct CompletionFields {
     /// Lets the tokenizer add its start token; true by default.
     add_special_tokens: Option<bool>,
     /// Puts the prompt, and its logprobs, before the output.
@@ -55,12 +59,50 @@ enum PromptField {
 }
 
 pub async fn create(ready: Ready, body: RawBody) -> Result<Response> {
-    generate(ready, body, |service, body| prepare(service, body, None)).await
+    generate(ready, body, measure, |service, body| prepare(service, body, None)).await
 }
 
 /// metaseq's clients expect logprobs unasked.
 pub async fn create_with_logprobs(ready: Ready, body: RawBody) -> Result<Response> {
-    generate(ready, body, |service, body| prepare(service, body, Some(0))).await
+    generate(ready, body, measure, |service, body| prepare(service, body, Some(0))).await
+}
+
+/// A request's prompts, within the limits on their number and size.
+struct Prompts {
+    embeds: Vec<String>,
+    texts: Vec<String>,
+    ids: Vec<Vec<i64>>,
+    suffix: Option<String>,
+}
+
+impl Prompts {
+    fn read(service: &Service, body: &mut Body) -> Result<Self> {
+        let PromptFields { prompt, prompt_embeds, suffix } = body.read()?;
+        let embeds = OneOrMany::list(prompt_embeds);
+        let (mut texts, ids) = match prompt {
+            None => (Vec::new(), Vec::new()),
+            Some(PromptField::Texts(texts)) => (OneOrMany::list(Some(texts)), Vec::new()),
+            Some(PromptField::Tokens(ids)) => (Vec::new(), OneOrMany::list(Some(ids))),
+        };
+        if !embeds.is_empty() && texts == [""] {
+            texts.clear();
+        }
+        let count = embeds.len() + texts.len() + ids.len();
+        require!(
+            (1..=MAX_PROMPTS).contains(&count),
+            "prompt",
+            "is required, with 1 to {MAX_PROMPTS} prompts, not {count}"
+        );
+        service.limits.check_choices(count, body.peek_count("n").unwrap_or(1))?;
+        for text in &texts {
+            service.check_text("prompt", text.len() + suffix.as_ref().map_or(0, String::len))?;
+        }
+        Ok(Self { embeds, texts, ids, suffix: suffix.filter(|suffix| !suffix.is_empty()) })
+    }
+}
+
+pub fn measure(service: &Service, body: &mut Body) -> Result<()> {
+    Prompts::read(service, body).map(drop)
 }
 
 pub fn prepare(
@@ -68,25 +110,9 @@ pub fn prepare(
     body: &mut Body,
     default_logprobs: Option<i64>,
 ) -> Result<Prepared<Completion>> {
-    let CompletionFields { prompt, prompt_embeds, suffix, add_special_tokens, echo, logprobs } =
-        body.read()?;
+    let CompletionFields { add_special_tokens, echo, logprobs } = body.read()?;
     let (echo, add_special_tokens) = (echo.unwrap_or(false), add_special_tokens.unwrap_or(true));
-    let embeds = OneOrMany::list(prompt_embeds);
-    let (mut texts, ids) = match prompt {
-        None => (Vec::new(), Vec::new()),
-        Some(PromptField::Texts(texts)) => (OneOrMany::list(Some(texts)), Vec::new()),
-        Some(PromptField::Tokens(ids)) => (Vec::new(), OneOrMany::list(Some(ids))),
-    };
-    if !embeds.is_empty() && texts == [""] {
-        texts.clear();
-    }
-    let count = embeds.len() + texts.len() + ids.len();
-    require!(
-        (1..=MAX_PROMPTS).contains(&count),
-        "prompt",
-        "is required, with 1 to {MAX_PROMPTS} prompts, not {count}"
-    );
-    service.limits.check_choices(count, body.peek_count("n").unwrap_or(1))?;
+    let Prompts { embeds, texts, ids, suffix } = Prompts::read(service, body)?;
     require!(embeds.is_empty() || !echo, "echo", "cannot be used with `prompt_embeds`");
 
     let mut route = Route {
@@ -94,19 +120,21 @@ pub fn prepare(
         echo,
         ..Route::default()
     };
-    if let Some(suffix) = suffix.filter(|suffix| !suffix.is_empty()) {
-        let is_plain = !echo && count == texts.len() && !body.has("truncate_prompt_tokens");
+    let (mut opening, mut closing) = ("", String::new());
+    if let Some(suffix) = suffix {
+        let is_plain = !echo && embeds.is_empty() && ids.is_empty() && !body.has("truncate_prompt_tokens");
         require!(
             is_plain,
             "suffix",
             "cannot be used with `echo`, `truncate_prompt_tokens`, token ids or `prompt_embeds`"
         );
         let ([before, between, after], tokens) = fill_markers(service)?;
-        texts = texts.into_iter().map(|prefix| format!("{before}{prefix}{between}{suffix}{after}")).collect();
-        route.eos = tokens;
+        (opening, closing, route.eos) = (before, format!("{between}{suffix}{after}"), tokens);
     }
     route.prompts = embeds::decode_all(&embeds, service.engine.info().hidden_size)?;
     for text in &texts {
+        // One at a time, since each prompt repeats the suffix.
+        let text = &[opening, text, &closing].concat();
         require!(!text.is_empty(), "prompt", "must not be empty");
         service.refuse_early(body, "prompt", text)?;
         let tokens = service.encode("prompt", text, add_special_tokens)?;

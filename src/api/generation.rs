@@ -14,7 +14,7 @@ use super::body::{Admission, Body, Ignored, RawBody};
 use super::error::Result;
 use super::job::Job;
 use super::reply::{Delivery, Dialect, Reply};
-use super::service::{Ready, Service, blocking};
+use super::service::{Measure, Ready, Service, blocking};
 use crate::engine::Request;
 
 pub type Prepared<D> = (Request, Delivery, D);
@@ -23,9 +23,10 @@ pub type Prepared<D> = (Request, Delivery, D);
 pub async fn generate<D: Dialect>(
     ready: Ready,
     body: RawBody,
+    measure: Measure,
     prepare: impl FnOnce(&Service, &mut Body) -> Result<Prepared<D>> + Send + 'static,
 ) -> Result<Response> {
-    let (generation, ignored) = Generation::of(&ready, body, prepare).await?;
+    let (generation, ignored) = Generation::of(&ready, body, measure, prepare).await?;
     if !generation.reply.is_streamed() {
         return Ok(ignored.add_to(generation.whole(|reply| Json(reply).into_response()).await?));
     }
@@ -49,10 +50,11 @@ impl<D: Dialect> Generation<D> {
     pub async fn of(
         ready: &Ready,
         body: RawBody,
+        measure: Measure,
         prepare: impl FnOnce(&Service, &mut Body) -> Result<Prepared<D>> + Send + 'static,
     ) -> Result<(Self, Ignored)> {
         let admission = Arc::clone(&body.admission);
-        let (prepared, ignored) = ready.prepare(body, prepare).await?;
+        let (prepared, ignored) = ready.prepare(body, measure, prepare).await?;
         Ok((Self::start(&ready.0, admission, prepared, D::ID_PREFIX).await?, ignored))
     }
 

@@ -22,11 +22,11 @@ pub struct Answer {
 pub async fn ask(service: &Arc<Service>, body: &Value) -> Result<Answer> {
     let (ready, raw) = (Ready(Arc::clone(service)), RawBody::local(service, body));
     let (parts, ignored) = if body.get("messages").is_some() {
-        let (generation, ignored) = Generation::of(&ready, raw, chat::prepare).await?;
+        let (generation, ignored) = Generation::of(&ready, raw, chat::measure, chat::prepare).await?;
         (generation.parts(), ignored)
     } else {
         let prepare = |service: &_, body: &mut _| completions::prepare(service, body, None);
-        let (generation, ignored) = Generation::of(&ready, raw, prepare).await?;
+        let (generation, ignored) = Generation::of(&ready, raw, completions::measure, prepare).await?;
         (generation.parts(), ignored)
     };
     Ok(Answer { parts, ignored: ignored.0 })

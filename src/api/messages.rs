@@ -63,8 +63,18 @@ struct WireFunction {
     arguments: Option<Value>,
 }
 
-/// The body's conversation as a prompt, and how that leaves the model's reasoning.
-pub fn prompt(service: &Service, body: &mut Body, tools: Vec<Value>) -> Result<(PromptInput, Thinking)> {
+/// A conversation that is checked, and not yet rendered.
+struct Checked {
+    conversation: Conversation,
+    images: Vec<ImagePart>,
+    add_special_tokens: Option<bool>,
+}
+
+pub fn measure(service: &Service, body: &mut Body) -> Result<()> {
+    read(service, body, Vec::new()).map(drop)
+}
+
+fn read(service: &Service, body: &mut Body, tools: Vec<Value>) -> Result<Checked> {
     let ConversationFields {
         messages,
         add_generation_prompt,
@@ -107,6 +117,12 @@ pub fn prompt(service: &Service, body: &mut Body, tools: Vec<Value>) -> Result<(
     // Rendering is slow for a text that would be refused anyway.
     let lens = conversation.messages.iter().map(|message| message.content.text("").len());
     service.check_text("messages", lens.sum())?;
+    Ok(Checked { conversation, images, add_special_tokens })
+}
+
+/// The body's conversation as a prompt, and how that leaves the model's reasoning.
+pub fn prompt(service: &Service, body: &mut Body, tools: Vec<Value>) -> Result<(PromptInput, Thinking)> {
+    let Checked { conversation, images, add_special_tokens } = read(service, body, tools)?;
     let prompt = service.chat.render(conversation).map_err(|error| match error {
         ChatError::CannotContinue => ApiError::invalid("continue_final_message", error),
         _ => ApiError::invalid("messages", error),

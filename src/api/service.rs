@@ -74,6 +74,16 @@ impl Service {
         let message = format!("this server has the model {:?}, not {model:?}", self.names[0]);
         Err(ApiError::new(StatusCode::NOT_FOUND, message).param("model").code("model_not_found"))
     }
+
+    /// Parses a body, and reads what means the same on every route.
+    fn open(&self, raw: &RawBody) -> Result<Body> {
+        let mut body = raw.parse(&self.limits)?;
+        body.most_tokens = (!body.has("truncate_prompt_tokens")).then(|| self.context_len());
+        if let Some(model) = body.read::<ModelField>()?.model {
+            self.check_name(&model)?;
+        }
+        Ok(body)
+    }
 }
 
 pub fn loaded(slot: &ServiceSlot) -> Result<&Arc<Service>> {
@@ -97,11 +107,18 @@ impl FromRequestParts<ServiceSlot> for Ready {
     }
 }
 
+/// A route's checks of its prompts' size and number. They take no longer than parsing does.
+pub type Measure = fn(&Service, &mut Body) -> Result<()>;
+
 impl Ready {
     /// Parses the body and runs `prepare` on it, on a thread that may take its time.
+    ///
+    /// A large body may wait long for its turn, so it first passes `measure`, which refuses only what
+    /// `prepare` would.
     pub async fn prepare<T: Send + 'static>(
         &self,
         mut body: RawBody,
+        measure: Measure,
         prepare: impl FnOnce(&Service, &mut Body) -> Result<T> + Send + 'static,
     ) -> Result<(T, Ignored)> {
         let service = Arc::clone(&self.0);
@@ -111,7 +128,7 @@ impl Ready {
             let service = Arc::clone(&service);
             body = blocking(move || {
                 let _turn = turn;
-                body.parse(&service.limits)?;
+                measure(&service, &mut service.open(&body)?)?;
                 Ok(body)
             })
             .await?;
@@ -119,13 +136,9 @@ impl Ready {
         let turn = body.admission.ticket.turn().await;
         blocking(move || {
             let raw = body;
-            let mut body = raw.parse(&service.limits)?;
+            let mut body = service.open(&raw)?;
             drop(raw);
             body.turn = turn;
-            body.most_tokens = (!body.has("truncate_prompt_tokens")).then(|| service.context_len());
-            if let Some(model) = body.read::<ModelField>()?.model {
-                service.check_name(&model)?;
-            }
             Ok((prepare(&service, &mut body)?, body.into_ignored()))
         })
         .await

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::body::RawBody;
+use super::body::{Body, RawBody};
 use super::error::{ApiError, Result, require};
 use super::messages;
 use super::service::{Ready, Service};
@@ -48,12 +48,20 @@ pub struct TokenizeFields {
     tools: Option<Vec<Value>>,
 }
 
+fn measure_text(service: &Service, body: &mut Body) -> Result<()> {
+    match body.read::<TokenizeFields>()?.prompt {
+        Some(text) => service.check_text("prompt", text.len()),
+        None if body.has("messages") => messages::measure(service, body),
+        None => Ok(()),
+    }
+}
+
 pub async fn tokenize(ready: Ready, body: RawBody) -> Result<Response> {
     #[derive(Deserialize)]
     struct PromptFields {
         add_special_tokens: Option<bool>,
     }
-    let prepared = ready.prepare(body, |service, body| {
+    let prepared = ready.prepare(body, measure_text, |service, body| {
         body.most_tokens = None;
         let TokenizeFields { prompt, return_token_strs, tools } = body.read()?;
         require!(prompt.is_some() != body.has("messages"), "prompt", "give either `prompt` or `messages`");
@@ -82,13 +90,17 @@ pub struct DetokenizeFields {
 }
 
 pub async fn detokenize(ready: Ready, body: RawBody) -> Result<Response> {
-    let prepared = ready.prepare(body, |service, body| {
-        let tokens = body
-            .read::<DetokenizeFields>()?
-            .tokens
-            .ok_or_else(|| ApiError::invalid("tokens", "is required"))?;
-        let text = service.tokenizer.decode(&service.token_ids("tokens", tokens)?);
-        Ok(Json(json!({"prompt": text.map_err(|error| ApiError::invalid("tokens", error))?})))
-    });
+    let prepared = ready.prepare(
+        body,
+        |_, _| Ok(()),
+        |service, body| {
+            let tokens = body
+                .read::<DetokenizeFields>()?
+                .tokens
+                .ok_or_else(|| ApiError::invalid("tokens", "is required"))?;
+            let text = service.tokenizer.decode(&service.token_ids("tokens", tokens)?);
+            Ok(Json(json!({"prompt": text.map_err(|error| ApiError::invalid("tokens", error))?})))
+        },
+    );
     prepared.await.map(|(reply, ignored)| ignored.add_to(reply.into_response()))
 }

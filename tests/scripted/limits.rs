@@ -122,7 +122,8 @@ fn a_large_body_past_a_limit_is_refused_while_others_have_every_turn_to_be_prepa
         opened.wait();
         Ok(Idle)
     });
-    let server = setup.flags(&["--max-json-depth", "3", "--max-schema-size", "50B"]).start();
+    let setup = setup.flags(&["--max-json-depth", "3", "--max-schema-size", "50B"]);
+    let server = setup.flags(&["--max-prompt-size", "100B", "--max-choices", "2"]).start();
     let large = |fields| with(&short(json!({"user": "x".repeat(100_000)})), fields);
     let _slow = [(); 2].map(|()| server.open(COMPLETIONS, &large(json!({"logits_processors": ["slow"]}))));
     eventually(|| preparing.load(SeqCst) == 2);
@@ -132,7 +133,30 @@ fn a_large_body_past_a_limit_is_refused_while_others_have_every_turn_to_be_prepa
         400,
         "--max-schema-size",
     );
+    let text = "a".repeat(101);
+    for (path, fields, param, flag) in [
+        (COMPLETIONS, json!({"prompt": ["a", text]}), "prompt", "--max-prompt-size"),
+        (COMPLETIONS, json!({"suffix": &text[1..]}), "prompt", "--max-prompt-size"),
+        (COMPLETIONS, json!({"prompt": [[1], [2], [3]]}), "prompt", "--max-choices"),
+        (COMPLETIONS, json!({"prompt": ["a", "b"], "n": 2}), "n", "--max-choices"),
+        (CHAT, user(&text), "messages", "--max-prompt-size"),
+        (CHAT, with(&user("a"), json!({"n": 3})), "n", "--max-choices"),
+        ("/v1/responses", json!({"prompt": null, "input": text}), "input", "--max-prompt-size"),
+        ("/tokenize", json!({"prompt": text}), "prompt", "--max-prompt-size"),
+        ("/tokenize", with(&user(&text), json!({"prompt": null})), "messages", "--max-prompt-size"),
+    ] {
+        server.post(path, &large(fields)).refuses(param, flag);
+    }
     gate.set(()).unwrap();
+}
+
+#[test]
+fn a_large_body_is_measured_only_by_the_fields_that_its_route_reads() {
+    let server = limited(&["--max-prompt-size", "100B", "--max-choices", "2"]);
+    let text = "a".repeat(100_000);
+    server.post(COMPLETIONS, &short(user(&text))).json();
+    server.post(CHAT, &with(&short(user("a")), json!({"prompt": text}))).json();
+    server.post("/detokenize", &json!({"tokens": [97], "prompt": text, "n": 3})).json();
 }
 
 #[track_caller]

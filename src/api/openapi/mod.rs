@@ -8,7 +8,7 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use super::chat::ChatFields;
-use super::completions::CompletionFields;
+use super::completions::{CompletionFields, PromptFields};
 use super::constraints::ConstraintFields;
 use super::fields::{DeliveryFields, GenerationFields, ModelField, SamplingFields};
 use super::messages::ConversationFields;
@@ -54,7 +54,11 @@ fn generate() -> Value {
         response.shift_remove(name);
     }
     let requests = [
-        ("CompletionRequest", describe(&[fields::<CompletionFields>], &GENERATING), &[][..]),
+        (
+            "CompletionRequest",
+            describe(&[fields::<PromptFields>, fields::<CompletionFields>], &GENERATING),
+            &[][..],
+        ),
         ("ChatRequest", describe(&chat, &GENERATING), &["messages"]),
         ("ResponseRequest", response, &["input"]),
         (

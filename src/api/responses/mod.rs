@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use self::events::Builder;
 pub use self::request::{REFUSED, RENAMED, ResponseFields};
-use super::body::RawBody;
+use super::body::{Body, RawBody};
 use super::chat;
 use super::error::{ApiError, Result};
 use super::generation::{Generation, event_stream};
@@ -22,7 +22,7 @@ use crate::engine::Request;
 
 pub async fn create(ready: Ready, body: RawBody) -> Result<Response> {
     let admission = Arc::clone(&body.admission);
-    let preparing = ready.prepare(body, |service, body| {
+    let preparing = ready.prepare(body, measure, |service, body| {
         let asked = request::rewrite(body)?;
         Ok((asked, chat::prepare(service, body).map_err(in_our_terms)?))
     });
@@ -57,6 +57,11 @@ pub async fn create(ready: Ready, body: RawBody) -> Result<Response> {
         stream::iter(builder.take_events())
     });
     Ok(ignored.add_to(event_stream(service, opening.chain(rest).map(named))))
+}
+
+fn measure(service: &Service, body: &mut Body) -> Result<()> {
+    request::rewrite(body)?;
+    chat::measure(service, body).map_err(in_our_terms)
 }
 
 fn named(event: Value) -> sse::Event {
