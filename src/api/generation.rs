@@ -55,10 +55,10 @@ impl<D: Dialect> Generation<D> {
     ) -> Result<(Self, Ignored)> {
         let admission = Arc::clone(&body.admission);
         let (prepared, ignored) = ready.prepare(body, measure, prepare).await?;
-        Ok((Self::start(&ready.0, admission, prepared, D::ID_PREFIX).await?, ignored))
+        Ok((Self::start(&ready.0, admission, prepared, D::ID_PREFIX)?, ignored))
     }
 
-    pub async fn start(
+    pub fn start(
         service: &Arc<Service>,
         admission: Arc<Admission>,
         (request, mut delivery, dialect): Prepared<D>,
@@ -66,7 +66,7 @@ impl<D: Dialect> Generation<D> {
     ) -> Result<Self> {
         let transfer = std::mem::take(&mut delivery.transfer);
         let reply = Reply::new(id_prefix, service.names[0].clone(), delivery, dialect);
-        Ok(Self { job: Job::start(service, request, admission, transfer, &reply.id).await?, reply })
+        Ok(Self { job: Job::start(service, request, admission, transfer, &reply.id)?, reply })
     }
 
     /// Runs `write` on the whole reply, off the threads that serve connections, since it may be large.

@@ -18,7 +18,9 @@ const MAX_LOGGED_ID_BYTES: usize = 200;
 /// Dropping it cancels the request.
 pub struct Job {
     service: Arc<Service>,
-    events: Events,
+    /// The request, while it has KV blocks to pull.
+    held: Option<Request>,
+    events: Option<Events>,
     admission: Arc<Admission>,
     id: String,
     prompts: Vec<PromptInput>,
@@ -35,7 +37,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub async fn start(
+    pub fn start(
         service: &Arc<Service>,
         request: Request,
         admission: Arc<Admission>,
@@ -51,14 +53,13 @@ impl Job {
                 rows.saturating_mul(alternatives.saturating_add(1)).saturating_mul(SCORE_BYTES),
             )?;
         }
-        // Scoring a prompt computes every row of it anyway.
-        if request.prompt_logprobs.is_none()
-            && let Err(error) = pull(service, &transfer, &prompts).await
-        {
-            service.metrics.failed_transfers.inc();
-            tracing::warn!(id = loggable(id), "computing a prompt whose KV transfer failed: {error:#}");
-        }
         let choices = prompts.len() * request.search.choices();
+        // Scoring a prompt computes every row of it anyway.
+        let (held, events) = if transfer.pulls() && request.prompt_logprobs.is_none() {
+            (Some(request), None)
+        } else {
+            (None, Some(service.engine.submit(request)))
+        };
         Ok(Self {
             service: Arc::clone(service),
             admission,
@@ -72,13 +73,22 @@ impl Job {
             completion_tokens: 0,
             queue_time: None,
             first_token: None,
-            events: service.engine.submit(request),
+            held,
+            events,
         })
     }
 
     /// `None` once the request is complete.
     pub async fn next(&mut self) -> Option<Event> {
-        let event = self.events.next().await;
+        // The pull waits until here, where a stream has begun and sends its keep-alives.
+        if let Some(request) = self.held.take() {
+            if let Err(error) = pull(&self.service, &self.transfer, &self.prompts).await {
+                self.service.metrics.failed_transfers.inc();
+                tracing::warn!(id = self.id, "computing a prompt whose KV transfer failed: {error:#}");
+            }
+            self.events = Some(self.service.engine.submit(request));
+        }
+        let event = self.events.as_mut()?.next().await;
         match &event {
             Some(Event::PromptRead { prompt, admitted, cached_tokens, .. }) => {
                 self.note_prompt(self.prompts[*prompt].rows(), *cached_tokens, *admitted);

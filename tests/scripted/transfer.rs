@@ -1,6 +1,6 @@
 //! Prefill on one server and decode on another, with the requests that vllm-router makes.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::TcpListener;
 
 use serde_json::{Value, json};
@@ -160,4 +160,16 @@ fn decode_recomputes_when_the_peer_misbehaves_and_contacts_nobody_else() {
     recomputes(&decode(port).start(), &with(&offer, json!({"remote_port": unlisted})));
     bystander.set_nonblocking(true).unwrap();
     assert_eq!(bystander.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+#[test]
+fn a_stream_sends_comments_while_it_pulls() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = silent.local_addr().unwrap().port();
+    let offer = with(&first_leg(&prefill().start(), COMPLETIONS, &request()), json!({"remote_port": port}));
+    let server = decode(port).flags(&["--kv-timeout", "120", "--sse-keep-alive", "0.01"]).start();
+    let stream = server.started(&with(&request(), json!({"kv_transfer_params": offer})));
+    let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+    assert_eq!(lines.filter(|line| line == ":").take(3).count(), 3);
+    assert_eq!([server.metric(FAILURES), server.metric("vllm:prompt_tokens_total")], [0.0; 2]);
 }

@@ -28,7 +28,7 @@ pub async fn create(ready: Ready, body: RawBody) -> Result<Response> {
     });
     let ((asked, prepared), ignored) = preparing.await?;
     let (service, cacheable) = (&ready.0, cacheable_tokens(&ready.0, &prepared.0));
-    let generation = Generation::start(service, admission, prepared, "resp_").await?;
+    let generation = Generation::start(service, admission, prepared, "resp_")?;
     let identity = json!({
         "id": generation.reply.id, "object": "response", "created_at": generation.reply.created, "model": service.names[0],
     });

@@ -117,6 +117,10 @@ impl Transfer {
         Ok(Self { is_prefill, offer: pulls.then_some(params), salt: salt.map(str::to_owned) })
     }
 
+    pub fn pulls(&self) -> bool {
+        self.offer.is_some()
+    }
+
     /// Absent for a prompt that its tokens alone do not describe.
     fn prefix(&self, prompt: &PromptInput) -> Option<Prefix> {
         let PromptInput::Tokens(tokens) = prompt else { return None };
