@@ -2,13 +2,15 @@
 
 use axum::response::Response;
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::body::{Body, RawBody};
 use super::embeds;
+use super::envelope::Object;
 use super::error::{ApiError, Result, require};
 use super::generation::{Prepared, generate};
+use super::labels::CompletionLogprobs;
 use super::lower::{Route, lower};
 use super::reply::{Delivery, Dialect};
 use super::service::{Ready, Service};
@@ -172,11 +174,17 @@ pub struct Completion {
     added: Vec<TokenId>,
 }
 
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Completion")]
+pub struct CompletionOutput {
+    text: String,
+    logprobs: Option<CompletionLogprobs>,
+}
+
 #[derive(Default)]
 pub struct Draft {
     text: String,
-    /// `tokens`, `token_logprobs`, `top_logprobs` and `text_offset`.
-    columns: [Vec<Value>; 4],
+    logprobs: CompletionLogprobs,
     decoder: Utf8Decoder,
     characters: usize,
 }
@@ -185,12 +193,7 @@ impl Draft {
     /// Adds a token to the logprobs, if those were asked for, and returns the characters that it completes.
     fn note(&mut self, delivery: &Delivery, token: TokenId, bytes: &[u8], score: Option<&Scored>) -> String {
         if let Some(alternatives) = delivery.logprobs {
-            let entry = delivery
-                .labels
-                .completion_entry(token, score, alternatives)
-                .into_iter()
-                .chain([self.characters.into()]);
-            self.columns.iter_mut().zip(entry).for_each(|(column, value)| column.push(value));
+            self.logprobs.push(&delivery.labels, token, score, alternatives, self.characters);
         }
         let text = self.decoder.push(bytes);
         self.characters += text.chars().count();
@@ -200,10 +203,11 @@ impl Draft {
 
 impl Dialect for Completion {
     const ID_PREFIX: &str = "cmpl-";
-    const OBJECT: &str = "text_completion";
-    const CHUNK_OBJECT: &str = "text_completion";
+    const OBJECT: Object = Object::Completion;
+    const CHUNK_OBJECT: Object = Object::Completion;
     const PROMPT_IN_CHOICE: bool = true;
     type Draft = Draft;
+    type Fields = CompletionOutput;
 
     fn open(&self, delivery: &Delivery, prompt: &[TokenId], scores: &[Scored]) -> Draft {
         let (mut draft, rules) = (Draft::default(), &delivery.labels.text);
@@ -239,16 +243,13 @@ impl Dialect for Completion {
     }
 
     fn has_news(draft: &Draft) -> bool {
-        !draft.text.is_empty() || !draft.columns[0].is_empty()
+        !draft.text.is_empty() || !draft.logprobs.tokens.is_empty()
     }
 
-    fn take(&self, delivery: &Delivery, draft: &mut Draft) -> Value {
-        let names = ["tokens", "token_logprobs", "top_logprobs", "text_offset"];
-        let logprobs = delivery
-            .logprobs
-            .map(|_| names.into_iter().zip(std::mem::take(&mut draft.columns)).collect::<Value>());
-        let mut fields = json!({"text": std::mem::take(&mut draft.text)});
-        fields["logprobs"] = logprobs.into();
-        fields
+    fn take(&self, delivery: &Delivery, draft: &mut Draft) -> CompletionOutput {
+        CompletionOutput {
+            text: std::mem::take(&mut draft.text),
+            logprobs: delivery.logprobs.map(|_| std::mem::take(&mut draft.logprobs)),
+        }
     }
 }

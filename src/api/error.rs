@@ -6,7 +6,8 @@ use std::ops::{Bound, RangeBounds};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::engine::Failure;
 use crate::json::FieldError;
@@ -26,6 +27,30 @@ pub struct ApiError {
     code: Option<&'static str>,
     /// Whether the engine took the request, which then has its own line in the log.
     was_started: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Error")]
+pub struct ErrorBody {
+    pub error: ErrorDetails,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ErrorDetails {
+    pub message: String,
+    pub r#type: Fault,
+    /// The request's field that is at fault.
+    param: Option<String>,
+    code: Option<&'static str>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+pub enum Fault {
+    #[serde(rename = "invalid_request_error")]
+    Request,
+    #[serde(rename = "server_error")]
+    Server,
 }
 
 /// Marks a response for the log, with what may be said there.
@@ -71,9 +96,10 @@ impl ApiError {
         }
     }
 
-    pub fn body(&self) -> Value {
-        let kind = if self.status.is_server_error() { "server_error" } else { "invalid_request_error" };
-        json!({"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}})
+    pub(super) fn body(&self) -> ErrorBody {
+        let r#type = if self.status.is_server_error() { Fault::Server } else { Fault::Request };
+        let (message, param) = (self.message.clone(), self.param.clone());
+        ErrorBody { error: ErrorDetails { message, r#type, param, code: self.code } }
     }
 }
 

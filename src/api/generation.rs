@@ -7,10 +7,12 @@ use axum::Json;
 use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::stream::BoxStream;
-use futures_util::{Stream, StreamExt, stream};
-use serde_json::Value;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::body::{Admission, Body, Ignored, RawBody};
+use super::envelope::Envelope;
 use super::error::Result;
 use super::job::Job;
 use super::reply::{Delivery, Dialect, Reply};
@@ -30,9 +32,15 @@ pub async fn generate<D: Dialect>(
     if !generation.reply.is_streamed() {
         return Ok(ignored.add_to(generation.whole(|reply| Json(reply).into_response()).await?));
     }
-    let data = generation.chunks().map(|chunk| chunk.unwrap_or_else(|error| error.body()).to_string());
-    let events = data.chain(stream::iter(["[DONE]".to_owned()])).map(|data| sse::Event::default().data(data));
+    let chunks =
+        generation.chunks().map(|chunk| chunk.map_or_else(|error| data(&error.body()), |chunk| data(&chunk)));
+    let events =
+        chunks.chain(stream::iter(["[DONE]".to_owned()])).map(|data| sse::Event::default().data(data));
     Ok(ignored.add_to(event_stream(&ready.0, events)))
+}
+
+pub fn data(event: &impl Serialize) -> String {
+    serde_json::to_string(event).expect("every key in a reply is a string")
 }
 
 pub fn event_stream(service: &Service, events: impl Stream<Item = sse::Event> + Send + 'static) -> Response {
@@ -70,27 +78,22 @@ impl<D: Dialect> Generation<D> {
     }
 
     /// Runs `write` on the whole reply, off the threads that serve connections, since it may be large.
-    async fn whole<T: Send + 'static>(self, write: fn(Value) -> T) -> Result<T> {
+    async fn whole<T: Send + 'static>(self, write: fn(Envelope<D::Fields>) -> T) -> Result<T> {
         let Self { mut reply, mut job } = self;
         while let Some(event) = job.next().await {
             reply.absorb(event)?;
         }
-        blocking(move || {
-            let mut body = reply.whole();
-            body["kv_transfer_params"] = job.offer();
-            Ok(write(body))
-        })
-        .await
+        blocking(move || Ok(write(Envelope { kv_transfer_params: job.offer(), ..reply.whole() }))).await
     }
 
     /// An error is the last item.
-    pub fn chunks(self) -> BoxStream<'static, Result<Value>> {
+    pub fn chunks(self) -> BoxStream<'static, Result<Envelope<D::Fields>>> {
         let batches = stream::unfold(Some(self), |state| async {
             let mut generation = state?;
             Some(match generation.job.next().await.map(|event| generation.reply.absorb(event)) {
                 Some(Ok(mut chunks)) => {
                     if let Some(chunk) = chunks.last_mut() {
-                        chunk["kv_transfer_params"] = generation.job.offer();
+                        chunk.kv_transfer_params = generation.job.offer();
                     }
                     (chunks.into_iter().map(Ok).collect(), Some(generation))
                 }
@@ -103,6 +106,10 @@ impl<D: Dialect> Generation<D> {
 
     /// The chunks of a stream, or else the whole reply as the only one.
     pub fn parts(self) -> BoxStream<'static, Result<Value>> {
-        if self.reply.is_streamed() { self.chunks() } else { stream::once(self.whole(|reply| reply)).boxed() }
+        if self.reply.is_streamed() {
+            self.chunks().map_ok(|chunk| json!(chunk)).boxed()
+        } else {
+            stream::once(self.whole(|reply| json!(reply))).boxed()
+        }
     }
 }

@@ -3,12 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
-
 use super::Service;
 use super::body::Admission;
 use super::error::Result;
-use super::transfer::{Transfer, offer, pull};
+use super::transfer::{Offer, Transfer, offer, pull};
 use crate::engine::{Event, Events, Failure, Finish, PromptInput, Request};
 
 /// What one logprob takes while a reply is put together.
@@ -106,9 +104,9 @@ impl Job {
     }
 
     /// The reply's `kv_transfer_params`, once every choice has finished.
-    pub fn offer(&self) -> Value {
-        let connector = self.service.connector.as_ref().filter(|_| self.unfinished == 0);
-        json!(connector.and_then(|connector| offer(connector, &self.transfer, &self.prompts)))
+    pub fn offer(&self) -> Option<Offer> {
+        let connector = self.service.connector.as_ref().filter(|_| self.unfinished == 0)?;
+        offer(connector, &self.transfer, &self.prompts)
     }
 
     fn note_prompt(&mut self, tokens: usize, cached_tokens: usize, admitted: Instant) {

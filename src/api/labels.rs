@@ -1,7 +1,12 @@
 //! How tokens and their logprobs are written in replies.
+//!
+//! Logprobs are widened to `f64`, so that a client which reads doubles gets the exact value.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::sampling::Scored;
@@ -10,6 +15,60 @@ use crate::text::{TextRules, TokenId};
 pub struct Labels {
     pub text: Arc<TextRules>,
     pub as_ids: bool,
+}
+
+/// A list for each property, with an entry for each token. A prompt's first token has no logprobs.
+#[derive(Default, Serialize, JsonSchema)]
+pub struct CompletionLogprobs {
+    pub tokens: Vec<String>,
+    token_logprobs: Vec<Option<f64>>,
+    #[schemars(with = "Vec<Option<BTreeMap<String, f64>>>")]
+    top_logprobs: Vec<Option<Value>>,
+    /// In characters.
+    text_offset: Vec<usize>,
+}
+
+/// A generated token, with the likeliest ones of its position.
+#[derive(Serialize, JsonSchema)]
+pub struct ChatLogprob {
+    #[serde(flatten)]
+    sampled: TokenLogprob,
+    top_logprobs: Vec<TokenLogprob>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct TokenLogprob {
+    token: String,
+    logprob: f64,
+    bytes: Vec<u8>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "PromptLogprob")]
+pub struct Ranked {
+    logprob: f64,
+    /// From 1.
+    rank: usize,
+    decoded_token: String,
+}
+
+impl CompletionLogprobs {
+    pub fn push(
+        &mut self,
+        labels: &Labels,
+        token: TokenId,
+        score: Option<&Scored>,
+        alternatives: usize,
+        offset: usize,
+    ) {
+        self.tokens.push(labels.label(token));
+        self.token_logprobs.push(score.map(|score| score.logprob.into()));
+        self.top_logprobs.push(score.map(|score| {
+            let entries = score.top.iter().take(alternatives).copied().chain([(token, score.logprob)]);
+            entries.map(|(token, logprob)| (labels.label(token), logprob)).collect()
+        }));
+        self.text_offset.push(offset);
+    }
 }
 
 impl Labels {
@@ -26,25 +85,16 @@ impl Labels {
         }
     }
 
-    /// The token's label, and the entries of a completion's `token_logprobs` and `top_logprobs`.
-    pub fn completion_entry(
-        &self,
-        token: TokenId,
-        score: Option<&Scored>,
-        alternatives: usize,
-    ) -> [Value; 3] {
-        let top = score.map(|score| {
-            let entries = score.top.iter().take(alternatives).copied().chain([(token, score.logprob)]);
-            entries.map(|(token, logprob)| (self.label(token), logprob)).collect::<Value>()
-        });
-        [self.label(token).into(), score.map(|score| score.logprob).into(), top.into()]
-    }
-
-    pub fn chat_entry(&self, token: TokenId, score: &Scored) -> Value {
-        let entry = |token, logprob| json!({"token": self.label(token), "logprob": logprob, "bytes": self.text.tokenizer.bytes(token)});
-        let mut sampled = entry(token, score.logprob);
-        sampled["top_logprobs"] = score.top.iter().map(|&(token, logprob)| entry(token, logprob)).collect();
-        sampled
+    pub fn chat_entry(&self, token: TokenId, score: &Scored) -> ChatLogprob {
+        let entry = |&(token, logprob): &(TokenId, f32)| TokenLogprob {
+            token: self.label(token),
+            logprob: logprob.into(),
+            bytes: self.text.tokenizer.bytes(token).to_vec(),
+        };
+        ChatLogprob {
+            sampled: entry(&(token, score.logprob)),
+            top_logprobs: score.top.iter().map(entry).collect(),
+        }
     }
 
     pub fn prompt_logprobs(&self, tokens: &[TokenId], scores: &[Scored], alternatives: usize) -> Value {
@@ -56,10 +106,8 @@ impl Labels {
                 .zip(1..)
                 .map(|(&(token, logprob), rank)| (token, logprob, rank));
             let entries = top.chain([(actual, score.logprob, score.rank)]).map(|(token, logprob, rank)| {
-                (
-                    token.to_string(),
-                    json!({"logprob": logprob, "rank": rank, "decoded_token": self.label(token)}),
-                )
+                let entry = Ranked { logprob: logprob.into(), rank, decoded_token: self.label(token) };
+                (token.to_string(), json!(entry))
             });
             Value::Object(entries.collect::<Map<_, _>>())
         });

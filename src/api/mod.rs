@@ -5,6 +5,7 @@ mod chat;
 mod completions;
 mod constraints;
 mod embeds;
+mod envelope;
 mod error;
 mod fields;
 mod generation;

@@ -5,8 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde::Serialize;
 
+use super::envelope::{Choice, Envelope, FinishReason, Object, PromptReport, StopReason, Usage};
 use super::error::Result;
 use super::guidance::Readers;
 use super::labels::Labels;
@@ -39,21 +40,23 @@ pub struct Streaming {
 /// The part of a reply that differs between routes.
 pub trait Dialect: Send + 'static {
     const ID_PREFIX: &str;
-    const OBJECT: &str;
-    const CHUNK_OBJECT: &str;
+    const OBJECT: Object;
+    const CHUNK_OBJECT: Object;
     /// Whether the prompt's ids and logprobs go in each choice, or else at the top.
     const PROMPT_IN_CHOICE: bool;
     type Draft: Send;
+    /// The route's own fields of a choice.
+    type Fields: Serialize + Send + 'static;
 
     fn open(&self, delivery: &Delivery, prompt: &[TokenId], scores: &[Scored]) -> Self::Draft;
     fn push(&self, delivery: &Delivery, draft: &mut Self::Draft, output: &Output);
     fn has_news(draft: &Self::Draft) -> bool;
-    /// The route's own fields of a choice, holding all that was pushed since they were last taken.
-    fn take(&self, delivery: &Delivery, draft: &mut Self::Draft) -> Value;
+    /// All that was pushed since the draft was last taken.
+    fn take(&self, delivery: &Delivery, draft: &mut Self::Draft) -> Self::Fields;
 
     /// The `finish_reason` of a choice that was not cut short.
-    fn stopped(_draft: &Self::Draft) -> &'static str {
-        "stop"
+    fn stopped(_draft: &Self::Draft) -> FinishReason {
+        FinishReason::Stop
     }
 }
 
@@ -65,10 +68,10 @@ pub struct Reply<D: Dialect> {
     model: String,
     /// For each prompt that has been read, its cached tokens and its scores.
     prompts: BTreeMap<usize, (usize, Vec<Scored>)>,
-    choices: BTreeMap<usize, Choice<D::Draft>>,
+    choices: BTreeMap<usize, Progress<D::Draft>>,
 }
 
-struct Choice<Draft> {
+struct Progress<Draft> {
     draft: Draft,
     generated: usize,
     finish: Option<Finish>,
@@ -86,15 +89,13 @@ impl<D: Dialect> Reply<D> {
         self.delivery.streaming.is_some()
     }
 
-    pub fn whole(mut self) -> Value {
+    pub fn whole(mut self) -> Envelope<D::Fields> {
         let indices: Vec<_> = self.choices.keys().copied().collect();
-        let mut body = self.take(&indices);
-        body["usage"] = self.total_usage();
-        body
+        self.take(&indices, Some(self.total_usage()))
     }
 
     /// Returns the chunks that the event gives rise to, in a stream.
-    pub fn absorb(&mut self, event: Event) -> Result<Vec<Value>> {
+    pub fn absorb(&mut self, event: Event) -> Result<Vec<Envelope<D::Fields>>> {
         let (index, output) = match event {
             Event::Output { choice, output } => (choice, output),
             Event::Failed(failure) => return Err(failure.into()),
@@ -109,7 +110,7 @@ impl<D: Dialect> Reply<D> {
             let draft = self.dialect.open(&self.delivery, prompt.tokens(), scores);
             self.choices.insert(
                 index,
-                Choice { draft, generated: 0, finish: None, new_tokens: Vec::new(), was_taken: false },
+                Progress { draft, generated: 0, finish: None, new_tokens: Vec::new(), was_taken: false },
             );
             chunks.extend(self.chunk(index));
         }
@@ -128,87 +129,77 @@ impl<D: Dialect> Reply<D> {
         (&self.delivery.prompts[number], &self.prompts[&number])
     }
 
-    fn chunk(&mut self, index: usize) -> Option<Value> {
+    fn chunk(&mut self, index: usize) -> Option<Envelope<D::Fields>> {
         let (streaming, choice) = (self.delivery.streaming?, &self.choices[&index]);
         if !D::has_news(&choice.draft) && choice.finish.is_none() && choice.new_tokens.is_empty() {
             return None;
         }
         let (prompt, &(cached_tokens, _)) = self.prompt_of(index);
-        let running = streaming.running_usage.then(|| usage(prompt.rows(), cached_tokens, choice.generated));
-        let mut chunk = self.take(&[index]);
-        chunk["usage"] = running.into();
-        Some(chunk)
+        let running =
+            streaming.running_usage.then(|| Usage::new(prompt.rows(), cached_tokens, choice.generated));
+        Some(self.take(&[index], running))
     }
 
-    pub fn usage_chunk(&mut self) -> Option<Value> {
+    pub fn usage_chunk(&mut self) -> Option<Envelope<D::Fields>> {
         self.delivery.streaming.filter(|streaming| streaming.total_usage)?;
-        let mut chunk = self.take(&[]);
-        chunk["usage"] = self.total_usage();
-        Some(chunk)
+        Some(self.take(&[], Some(self.total_usage())))
     }
 
     /// The envelope, around what is new in these choices.
-    fn take(&mut self, indices: &[usize]) -> Value {
-        let mut envelope = json!({
-            "id": self.id,
-            "object": if self.delivery.streaming.is_some() { D::CHUNK_OBJECT } else { D::OBJECT },
-            "created": self.created, "model": self.model, "choices": [], "usage": null,
-            "service_tier": null, "system_fingerprint": null, "kv_transfer_params": null,
-        });
-        let mut choices = Vec::new();
-        for &index in indices {
-            let about_prompt = self.about_prompt(index);
-            let mut choice = self.take_choice(index);
-            merge(if D::PROMPT_IN_CHOICE { &mut choice } else { &mut envelope }, about_prompt);
-            choices.push(choice);
+    fn take(&mut self, indices: &[usize], usage: Option<Usage>) -> Envelope<D::Fields> {
+        let prompt = indices.first().filter(|_| !D::PROMPT_IN_CHOICE).map(|&index| self.prompt_report(index));
+        Envelope {
+            id: self.id.clone(),
+            object: if self.is_streamed() { D::CHUNK_OBJECT } else { D::OBJECT },
+            created: self.created,
+            model: self.model.clone(),
+            choices: indices.iter().filter_map(|&index| self.take_choice(index)).collect(),
+            usage,
+            service_tier: (),
+            system_fingerprint: (),
+            kv_transfer_params: None,
+            prompt,
         }
-        envelope["choices"] = choices.into();
-        envelope
     }
 
-    fn about_prompt(&self, index: usize) -> Value {
+    /// Only a choice's first chunk tells of its prompt.
+    fn prompt_report(&self, index: usize) -> PromptReport {
         let (is_first, (prompt, (_, scores))) = (!self.choices[&index].was_taken, self.prompt_of(index));
         let Delivery { token_ids, prompt_logprobs, ref labels, .. } = self.delivery;
-        json!({
-            "prompt_token_ids": (is_first && token_ids).then(|| prompt.tokens()),
-            "prompt_logprobs": prompt_logprobs.filter(|_| is_first).map(|count| labels.prompt_logprobs(prompt.tokens(), scores, count)),
+        PromptReport {
+            prompt_token_ids: (is_first && token_ids).then(|| prompt.tokens().to_vec()),
+            prompt_logprobs: prompt_logprobs
+                .filter(|_| is_first)
+                .map(|count| labels.prompt_logprobs(prompt.tokens(), scores, count)),
+        }
+    }
+
+    fn take_choice(&mut self, index: usize) -> Option<Choice<D::Fields>> {
+        let prompt = D::PROMPT_IN_CHOICE.then(|| self.prompt_report(index));
+        let choice = self.choices.get_mut(&index)?;
+        choice.was_taken = true;
+        Some(Choice {
+            index,
+            fields: self.dialect.take(&self.delivery, &mut choice.draft),
+            finish_reason: choice.finish.as_ref().map(|finish| match finish {
+                Finish::Length => FinishReason::Length,
+                Finish::Stop(_) => D::stopped(&choice.draft),
+            }),
+            stop_reason: match &choice.finish {
+                Some(Finish::Stop(Stop::Token(token))) => Some(StopReason::Token(*token)),
+                Some(Finish::Stop(Stop::String(text))) => Some(StopReason::String(text.clone())),
+                Some(Finish::Stop(Stop::Natural) | Finish::Length) | None => None,
+            },
+            token_ids: self.delivery.token_ids.then(|| std::mem::take(&mut choice.new_tokens)),
+            prompt,
         })
     }
 
-    fn take_choice(&mut self, index: usize) -> Value {
-        let mut fields = json!({"index": index});
-        let Some(choice) = self.choices.get_mut(&index) else { return fields };
-        choice.was_taken = true;
-        merge(&mut fields, self.dialect.take(&self.delivery, &mut choice.draft));
-        (fields["finish_reason"], fields["stop_reason"]) = match &choice.finish {
-            None => (Value::Null, Value::Null),
-            Some(Finish::Length) => ("length".into(), Value::Null),
-            Some(Finish::Stop(Stop::Natural)) => (D::stopped(&choice.draft).into(), Value::Null),
-            Some(Finish::Stop(Stop::Token(token))) => (D::stopped(&choice.draft).into(), json!(token)),
-            Some(Finish::Stop(Stop::String(text))) => (D::stopped(&choice.draft).into(), json!(text)),
-        };
-        fields["token_ids"] = self.delivery.token_ids.then(|| std::mem::take(&mut choice.new_tokens)).into();
-        fields
-    }
-
-    fn total_usage(&self) -> Value {
-        usage(
+    fn total_usage(&self) -> Usage {
+        Usage::new(
             self.delivery.prompts.iter().map(PromptInput::rows).sum(),
             self.prompts.values().map(|(cached_tokens, _)| cached_tokens).sum(),
             self.choices.values().map(|choice| choice.generated).sum(),
         )
-    }
-}
-
-fn usage(prompt: usize, cached: usize, completion: usize) -> Value {
-    json!({
-        "prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion,
-        "prompt_tokens_details": {"cached_tokens": cached},
-    })
-}
-
-pub fn merge(object: &mut Value, fields: Value) {
-    if let (Value::Object(object), Value::Object(fields)) = (object, fields) {
-        object.extend(fields);
     }
 }

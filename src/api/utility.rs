@@ -5,37 +5,66 @@ use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::body::{Body, RawBody};
 use super::error::{ApiError, Result, require};
 use super::messages;
 use super::service::{Ready, Service};
+use crate::text::TokenId;
 
 pub async fn health(_: Ready) {}
 
-pub async fn version() -> Json<Value> {
-    Json(json!({"version": env!("CARGO_PKG_VERSION")}))
+#[derive(Serialize, JsonSchema)]
+pub struct Version {
+    version: &'static str,
 }
 
-pub async fn models(Ready(service): Ready) -> Json<Value> {
-    Json(
-        json!({"object": "list", "data": service.names.iter().map(|name| card(&service, name)).collect::<Value>()}),
-    )
+pub async fn version() -> Json<Version> {
+    Json(Version { version: env!("CARGO_PKG_VERSION") })
 }
 
-pub async fn model(Ready(service): Ready, name: Result<Path<String>, PathRejection>) -> Result<Json<Value>> {
+#[derive(Serialize, JsonSchema)]
+pub struct ModelList {
+    #[schemars(extend("const" = "list"))]
+    object: &'static str,
+    data: Vec<Model>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Model {
+    id: String,
+    #[schemars(extend("const" = "model"))]
+    object: &'static str,
+    created: i64,
+    owned_by: &'static str,
+    /// The folder or hub id that the model came from.
+    root: String,
+    parent: (),
+    max_model_len: usize,
+}
+
+pub async fn models(Ready(service): Ready) -> Json<ModelList> {
+    Json(ModelList { object: "list", data: service.names.iter().map(|name| card(&service, name)).collect() })
+}
+
+pub async fn model(Ready(service): Ready, name: Result<Path<String>, PathRejection>) -> Result<Json<Model>> {
     let Path(name) = name.map_err(|rejection| ApiError::invalid("model", rejection.body_text()))?;
     service.check_name(&name)?;
     Ok(Json(card(&service, &name)))
 }
 
-fn card(service: &Service, name: &str) -> Value {
-    json!({
-        "id": name, "object": "model", "created": service.created, "owned_by": "sconce",
-        "root": service.root, "parent": null, "max_model_len": service.context_len(),
-    })
+fn card(service: &Service, name: &str) -> Model {
+    Model {
+        id: name.to_owned(),
+        object: "model",
+        created: service.created,
+        owned_by: "sconce",
+        root: service.root.clone(),
+        parent: (),
+        max_model_len: service.context_len(),
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -46,6 +75,14 @@ pub struct TokenizeFields {
     return_token_strs: Option<bool>,
     /// For the chat template, as in a chat.
     tools: Option<Vec<Value>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Tokens {
+    count: usize,
+    max_model_len: usize,
+    tokens: Vec<TokenId>,
+    token_strs: Option<Vec<Option<String>>>,
 }
 
 fn measure_text(service: &Service, body: &mut Body) -> Result<()> {
@@ -74,11 +111,9 @@ pub async fn tokenize(ready: Ready, body: RawBody) -> Result<Response> {
             )?,
             None => messages::prompt(service, body, tools.unwrap_or_default())?.0.tokens().to_vec(),
         };
-        let entries = || tokens.iter().map(|&token| service.tokenizer.entry(token)).collect::<Value>();
-        Ok(Json(json!({
-            "count": tokens.len(), "max_model_len": service.context_len(), "tokens": tokens,
-            "token_strs": (return_token_strs == Some(true)).then(entries),
-        })))
+        let entries = || tokens.iter().map(|&token| service.tokenizer.entry(token)).collect();
+        let token_strs = (return_token_strs == Some(true)).then(entries);
+        Ok(Json(Tokens { count: tokens.len(), max_model_len: service.context_len(), tokens, token_strs }))
     });
     prepared.await.map(|(reply, ignored)| ignored.add_to(reply.into_response()))
 }
@@ -87,6 +122,11 @@ pub async fn tokenize(ready: Ready, body: RawBody) -> Result<Response> {
 pub struct DetokenizeFields {
     /// The ids to turn into text.
     tokens: Option<Vec<i64>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Text {
+    prompt: String,
 }
 
 pub async fn detokenize(ready: Ready, body: RawBody) -> Result<Response> {
@@ -99,7 +139,7 @@ pub async fn detokenize(ready: Ready, body: RawBody) -> Result<Response> {
                 .tokens
                 .ok_or_else(|| ApiError::invalid("tokens", "is required"))?;
             let text = service.tokenizer.decode(&service.token_ids("tokens", tokens)?);
-            Ok(Json(json!({"prompt": text.map_err(|error| ApiError::invalid("tokens", error))?})))
+            Ok(Json(Text { prompt: text.map_err(|error| ApiError::invalid("tokens", error))? }))
         },
     );
     prepared.await.map(|(reply, ignored)| ignored.add_to(reply.into_response()))

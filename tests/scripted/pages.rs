@@ -1,11 +1,11 @@
 //! The playground's files and the API's description.
 
 use sconce::internal::{GenerationFields, SamplingFields, field_names};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::model::letters;
 use crate::server::{Server, Setup};
-use crate::support::{user, with};
+use crate::support::{CHAT, COMPLETIONS, user, with};
 
 #[test]
 fn every_file_of_the_playground_is_served_with_no_key_and_no_model() {
@@ -54,4 +54,33 @@ fn every_described_route_exists_and_reads_every_described_field() {
     let chat = document["components"]["schemas"]["ChatRequest"]["properties"].as_object().unwrap();
     let controls = [field_names::<SamplingFields>(), field_names::<GenerationFields>()].concat();
     assert!(controls.into_iter().all(|name| chat.contains_key(name)));
+}
+
+#[test]
+fn replies_keep_the_order_of_their_fields_and_each_is_described() {
+    let server = Server::start(letters());
+    let document = server.get("/openapi.json").json();
+    for rest in document.to_string().split("\"$ref\":\"#").skip(1) {
+        let pointer = rest.split('"').next().unwrap();
+        assert!(document.pointer(pointer).is_some(), "{pointer}");
+    }
+    let keys = |object: &Value| Vec::from_iter(object.as_object().unwrap().keys().cloned()).join(" ");
+    let envelope = "id object created model choices usage service_tier system_fingerprint kv_transfer_params";
+    let (ending, prompt) = ("finish_reason stop_reason token_ids", "prompt_token_ids prompt_logprobs");
+    let limit = json!({"max_tokens": 1});
+    let completion = server.post(COMPLETIONS, &with(&limit, json!({"prompt": "a"}))).json();
+    let chat = server.post(CHAT, &with(&limit, user("a"))).json();
+    let response = server.post("/v1/responses", &with(&limit, json!({"input": "a"}))).json();
+    for (reply, schema, expected) in [
+        (&completion, "CompletionReply", envelope),
+        (&completion["choices"][0], "CompletionChoice", &format!("index text logprobs {ending} {prompt}")),
+        (&chat, "ChatReply", &format!("{envelope} {prompt}")),
+        (&chat["choices"][0], "ChatChoice", &format!("index message logprobs {ending}")),
+        (&chat["choices"][0]["message"], "ChatMessage", "role content"),
+        (&response["output"][0], "ResponseItem", "id type role content status"),
+    ] {
+        assert_eq!(keys(reply), expected);
+        let schema = document["components"]["schemas"][schema].to_string();
+        assert!(expected.split(' ').all(|key| schema.contains(&format!("\"{key}\":"))), "{schema}");
+    }
 }

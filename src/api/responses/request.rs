@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::input;
+use super::output::Settings;
 use crate::api::body::Body;
 use crate::api::error::{ApiError, Result, require};
 
@@ -82,8 +83,7 @@ pub const REFUSED: [(&str, &str, &str); 12] = [
 
 pub struct Asked {
     pub is_streamed: bool,
-    /// The settings that a response repeats.
-    pub settings: Value,
+    pub settings: Settings,
 }
 
 pub fn rewrite(body: &mut Body) -> Result<Asked> {
@@ -122,11 +122,14 @@ pub fn rewrite(body: &mut Body) -> Result<Asked> {
     // A whole response is its events collected. The running usage tells how long the reasoning was.
     body.set("stream", true);
     body.set("stream_options", json!({"include_usage": true, "continuous_usage_stats": true}));
-    let settings = json!({
-        "instructions": instructions, "max_output_tokens": max_output_tokens, "tools": tools,
-        "tool_choice": tool_choice, "parallel_tool_calls": parallel_tool_calls.unwrap_or(true),
-        "metadata": metadata.unwrap_or_default(),
-    });
+    let settings = Settings {
+        instructions,
+        max_output_tokens,
+        tools,
+        tool_choice,
+        parallel_tool_calls: parallel_tool_calls.unwrap_or(true),
+        metadata: metadata.unwrap_or_default(),
+    };
     Ok(Asked { is_streamed: stream == Some(true), settings })
 }
 

@@ -18,7 +18,7 @@ use serde_json::{Map, Value};
 use tokio::sync::Semaphore;
 
 pub use self::frames::{FrameReader, frame};
-pub use self::offer::offer;
+pub use self::offer::{Offer, offer};
 pub use self::pull::pull;
 pub use self::supply::supply;
 use super::body::Body;

@@ -1,5 +1,6 @@
 //! What the two replicas tell each other in JSON.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Connector, Transfer};
@@ -7,7 +8,8 @@ use crate::engine::{Prefix, PromptInput};
 use crate::text::TokenId;
 
 /// The `kv_transfer_params` of a prefill reply.
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize, JsonSchema)]
+#[schemars(rename = "TransferOffer")]
 pub struct Offer {
     do_remote_prefill: bool,
     do_remote_decode: bool,

@@ -1,14 +1,21 @@
 //! `POST /v1/chat/completions`.
 
+mod output;
+
+use std::mem::take;
+
 use axum::response::Response;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
+use self::output::{ChatCall, ChatFunction, ChatLogprobs, ChatMessage};
+pub use self::output::{ChatOutput, Turn};
 use super::body::{Body, RawBody};
+use super::envelope::{FinishReason, Object};
 use super::error::{Result, require};
 use super::generation::{Prepared, generate};
 use super::guidance::Readers;
+use super::labels::ChatLogprob;
 use super::lower::{Route, lower};
 use super::reply::{Delivery, Dialect};
 use super::service::{Ready, Service};
@@ -65,18 +72,10 @@ pub struct Draft {
     is_new: bool,
     reasoning: String,
     content: String,
-    calls: Vec<Call>,
-    logprobs: Vec<Value>,
+    calls: Vec<ChatCall>,
+    logprobs: Vec<ChatLogprob>,
     calls_opened: usize,
     calls_closed: usize,
-}
-
-/// What is new of one call.
-struct Call {
-    index: usize,
-    /// Its id and name, the first time.
-    opening: Option<(String, String)>,
-    arguments: String,
 }
 
 impl Draft {
@@ -92,14 +91,21 @@ impl Draft {
         match piece {
             Piece::Content(text) => self.content += &text,
             Piece::CallStart { name } => {
-                let opening =
-                    self.readers.calls.as_ref().map(|(_, format)| (format.call_id(&mut rand::rng()), name));
-                self.calls.push(Call { index: self.calls_opened, opening, arguments: String::new() });
+                self.calls.push(ChatCall {
+                    id: self.readers.calls.as_ref().map(|(_, format)| format.call_id(&mut rand::rng())),
+                    r#type: Some("function"),
+                    function: ChatFunction { name: Some(name), arguments: String::new() },
+                    index: Some(self.calls_opened),
+                });
                 self.calls_opened += 1;
             }
             Piece::Arguments(arguments) => match self.calls.last_mut() {
-                Some(call) => call.arguments += &arguments,
-                None => self.calls.push(Call { index: self.calls_closed, opening: None, arguments }),
+                Some(call) => call.function.arguments += &arguments,
+                None => self.calls.push(ChatCall {
+                    function: ChatFunction { name: None, arguments },
+                    index: Some(self.calls_closed),
+                    ..ChatCall::default()
+                }),
             },
             Piece::CallEnd => self.calls_closed += 1,
         }
@@ -115,26 +121,13 @@ impl Draft {
     }
 }
 
-impl Call {
-    fn into_json(self, is_streamed: bool) -> Value {
-        let mut call = match self.opening {
-            Some((id, name)) => json!({"id": id, "type": "function", "function": {"name": name}}),
-            None => json!({}),
-        };
-        call["function"]["arguments"] = self.arguments.into();
-        if is_streamed {
-            call["index"] = self.index.into();
-        }
-        call
-    }
-}
-
 impl Dialect for Chat {
     const ID_PREFIX: &str = "chatcmpl-";
-    const OBJECT: &str = "chat.completion";
-    const CHUNK_OBJECT: &str = "chat.completion.chunk";
+    const OBJECT: Object = Object::Chat;
+    const CHUNK_OBJECT: Object = Object::ChatChunk;
     const PROMPT_IN_CHOICE: bool = false;
     type Draft = Draft;
+    type Fields = ChatOutput;
 
     fn open(&self, delivery: &Delivery, _: &[TokenId], _: &[Scored]) -> Draft {
         Draft {
@@ -165,29 +158,30 @@ impl Dialect for Chat {
         *is_new || !(reasoning.is_empty() && content.is_empty() && calls.is_empty() && logprobs.is_empty())
     }
 
-    fn take(&self, delivery: &Delivery, draft: &mut Draft) -> Value {
-        let (is_new, is_streamed) = (std::mem::take(&mut draft.is_new), delivery.streaming.is_some());
-        let mut message = json!({});
-        if is_new {
-            message = json!({"role": "assistant", "content": draft.calls.is_empty().then_some("")});
-        }
-        if !draft.content.is_empty() {
-            message["content"] = std::mem::take(&mut draft.content).into();
-        }
-        if !draft.reasoning.is_empty() {
-            message["reasoning"] = draft.reasoning.clone().into();
-            message["reasoning_content"] = std::mem::take(&mut draft.reasoning).into();
-        }
-        if !draft.calls.is_empty() {
-            message["tool_calls"] = draft.calls.drain(..).map(|call| call.into_json(is_streamed)).collect();
-        }
+    fn take(&self, delivery: &Delivery, draft: &mut Draft) -> ChatOutput {
+        let [content, reasoning] =
+            [&mut draft.content, &mut draft.reasoning].map(|text| (!text.is_empty()).then(|| take(text)));
+        let is_new = take(&mut draft.is_new);
+        let mut message = ChatMessage {
+            role: is_new.then_some("assistant"),
+            content: content.map(Some).or(is_new.then(|| draft.calls.is_empty().then(String::new))),
+            reasoning: reasoning.clone(),
+            reasoning_content: reasoning,
+            tool_calls: take(&mut draft.calls),
+        };
+        let turn = if delivery.streaming.is_some() {
+            Turn::Delta(message)
+        } else {
+            message.tool_calls.iter_mut().for_each(|call| call.index = None);
+            Turn::Message(message)
+        };
         let logprobs =
-            (!draft.logprobs.is_empty()).then(|| json!({"content": std::mem::take(&mut draft.logprobs)}));
-        let key = if is_streamed { "delta" } else { "message" };
-        json!({key: message, "logprobs": logprobs})
+            (!draft.logprobs.is_empty()).then(|| ChatLogprobs { content: take(&mut draft.logprobs) });
+        ChatOutput { turn, logprobs }
     }
 
-    fn stopped(draft: &Draft) -> &'static str {
-        if draft.calls_closed > 0 && draft.calls_closed == draft.calls_opened { "tool_calls" } else { "stop" }
+    fn stopped(draft: &Draft) -> FinishReason {
+        let has_called = draft.calls_closed > 0 && draft.calls_closed == draft.calls_opened;
+        if has_called { FinishReason::ToolCalls } else { FinishReason::Stop }
     }
 }
