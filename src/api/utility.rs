@@ -10,8 +10,9 @@ use serde_json::Value;
 
 use super::body::{Body, RawBody};
 use super::error::{ApiError, Result, require};
+use super::job::loggable;
 use super::messages;
-use super::service::{Ready, Service};
+use super::service::{Measure, Ready, Service};
 use crate::text::TokenId;
 
 pub async fn health(_: Ready) {}
@@ -98,7 +99,7 @@ pub async fn tokenize(ready: Ready, body: RawBody) -> Result<Response> {
     struct PromptFields {
         add_special_tokens: Option<bool>,
     }
-    let prepared = ready.prepare(body, measure_text, |service, body| {
+    answer("/tokenize", ready, body, measure_text, |service, body| {
         body.most_tokens = None;
         let TokenizeFields { prompt, return_token_strs, tools } = body.read()?;
         require!(prompt.is_some() != body.has("messages"), "prompt", "give either `prompt` or `messages`");
@@ -113,9 +114,10 @@ pub async fn tokenize(ready: Ready, body: RawBody) -> Result<Response> {
         };
         let entries = || tokens.iter().map(|&token| service.tokenizer.entry(token)).collect();
         let token_strs = (return_token_strs == Some(true)).then(entries);
-        Ok(Json(Tokens { count: tokens.len(), max_model_len: service.context_len(), tokens, token_strs }))
-    });
-    prepared.await.map(|(reply, ignored)| ignored.add_to(reply.into_response()))
+        let count = tokens.len();
+        Ok((Tokens { count, max_model_len: service.context_len(), tokens, token_strs }, count))
+    })
+    .await
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -130,17 +132,38 @@ pub struct Text {
 }
 
 pub async fn detokenize(ready: Ready, body: RawBody) -> Result<Response> {
-    let prepared = ready.prepare(
+    answer(
+        "/detokenize",
+        ready,
         body,
         |_, _| Ok(()),
         |service, body| {
-            let tokens = body
-                .read::<DetokenizeFields>()?
-                .tokens
-                .ok_or_else(|| ApiError::invalid("tokens", "is required"))?;
-            let text = service.tokenizer.decode(&service.token_ids("tokens", tokens)?);
-            Ok(Json(Text { prompt: text.map_err(|error| ApiError::invalid("tokens", error))? }))
+            let tokens = body.read::<DetokenizeFields>()?.tokens;
+            let tokens = service
+                .token_ids("tokens", tokens.ok_or_else(|| ApiError::invalid("tokens", "is required"))?)?;
+            let prompt =
+                service.tokenizer.decode(&tokens).map_err(|error| ApiError::invalid("tokens", error))?;
+            Ok((Text { prompt }, tokens.len()))
         },
-    );
-    prepared.await.map(|(reply, ignored)| ignored.add_to(reply.into_response()))
+    )
+    .await
+}
+
+/// `work` gives the reply, and for the log the number of tokens.
+async fn answer<T: Serialize>(
+    route: &'static str,
+    ready: Ready,
+    body: RawBody,
+    measure: Measure,
+    work: impl FnOnce(&Service, &mut Body) -> Result<(T, usize)> + Send + 'static,
+) -> Result<Response> {
+    let arrived = body.admission.arrived;
+    let answering = ready.prepare(body, measure, move |service, body| {
+        let (reply, tokens) = work(service, body)?;
+        Ok((Json(reply).into_response(), tokens, body.request_id.take()))
+    });
+    let ((response, tokens, id), ignored) = answering.await?;
+    let (id, total_ms) = (id.as_deref().map(loggable), arrived.elapsed().as_millis() as u64);
+    tracing::info!(id, route, outcome = "done", tokens, total_ms, "request");
+    Ok(ignored.add_to(response))
 }
