@@ -154,6 +154,12 @@ impl Body {
         self.ignored.push(name.into());
     }
 
+    /// Notes the keys that the object in the field `parent` does not declare.
+    pub fn ignore_within(&mut self, parent: &str, unknown: &Map<String, Value>) {
+        let given = unknown.iter().filter(|(_, value)| !value.is_null());
+        self.ignored.extend(given.map(|(key, _)| format!("{parent}.{key}")));
+    }
+
     pub fn into_ignored(self) -> Ignored {
         Ignored(
             self.fields

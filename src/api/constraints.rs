@@ -66,9 +66,7 @@ pub fn read(body: &mut Body) -> Result<Constraints> {
     let fields: ConstraintFields = body.read()?;
     let has_outputs = fields.structured_outputs.is_some();
     let outputs = fields.structured_outputs.unwrap_or_default();
-    for (key, _) in outputs.unknown.iter().filter(|(_, value)| !value.is_null()) {
-        body.ignore(format!("{OUTPUTS}.{key}"));
-    }
+    body.ignore_within(OUTPUTS, &outputs.unknown);
     let options = json_options(&outputs, fields.guided_whitespace_pattern.as_ref())?;
     let schema = |param, schema| -> Result<_> {
         Ok(Constraint::JsonSchema { schema: document(param, schema)?, options: options.clone() })

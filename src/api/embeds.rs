@@ -2,7 +2,7 @@
 
 use std::io::{Cursor, Read};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use base64::Engine;
 use half::{bf16, f16};
 use zip::{CompressionMethod, ZipArchive};
@@ -77,7 +77,7 @@ fn gather(view: &View, storage: &[u8], hidden_size: usize, room: usize) -> anyho
     | ([1, rows, columns], [_, row_stride, column_stride])) =
         (view.shape.as_slice(), view.strides.as_slice())
     else {
-        anyhow::bail!("the shape must be [tokens, hidden] or [1, tokens, hidden], not {:?}", view.shape);
+        bail!("the shape must be [tokens, hidden] or [1, tokens, hidden], not {:?}", view.shape);
     };
     ensure!(*columns == hidden_size, "the hidden size must be {hidden_size}, not {columns}");
     ensure!(*rows > 0, "the tensor has no tokens");

@@ -133,7 +133,6 @@ pub fn lower(service: &Service, body: &mut Body, route: Route) -> Result<(Reques
 
     let mut text = TextRules {
         skip_special_tokens: skip_special_tokens.unwrap_or(true),
-
         ignore_eos: ignore_eos.unwrap_or(false),
         stop_tokens: service
             .token_ids("stop_token_ids", BTreeSet::from_iter(stop_token_ids.unwrap_or_default()))?,

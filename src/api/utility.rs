@@ -96,7 +96,7 @@ fn measure_text(service: &Service, body: &mut Body) -> Result<()> {
 
 pub async fn tokenize(ready: Ready, body: RawBody) -> Result<Response> {
     #[derive(Deserialize)]
-    struct PromptFields {
+    struct TextFields {
         add_special_tokens: Option<bool>,
     }
     answer("/tokenize", ready, body, measure_text, |service, body| {
@@ -108,7 +108,7 @@ pub async fn tokenize(ready: Ready, body: RawBody) -> Result<Response> {
             Some(text) => service.encode(
                 "prompt",
                 &text,
-                body.read::<PromptFields>()?.add_special_tokens.unwrap_or(true),
+                body.read::<TextFields>()?.add_special_tokens.unwrap_or(true),
             )?,
             None => messages::prompt(service, body, tools.unwrap_or_default())?.0.tokens().to_vec(),
         };

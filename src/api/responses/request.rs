@@ -102,10 +102,8 @@ pub fn rewrite(body: &mut Body) -> Result<Asked> {
     } = body.read()?;
     refuse_unsupported(body)?;
     let (text, reasoning) = (text.unwrap_or_default(), reasoning.unwrap_or_default());
-    for (parent, unknown) in [("text", text.unknown), ("reasoning", reasoning.unknown)] {
-        let given = unknown.into_iter().filter(|(_, value)| !value.is_null());
-        given.for_each(|(key, _)| body.ignore(format!("{parent}.{key}")));
-    }
+    body.ignore_within("text", &text.unknown);
+    body.ignore_within("reasoning", &reasoning.unknown);
     if store == Some(true) {
         body.ignore("store");
     }

@@ -9,6 +9,7 @@ mod offer;
 mod pull;
 mod supply;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::Url;
@@ -53,7 +54,7 @@ pub struct Connector {
     secret: [u8; 32],
     http: reqwest::Client,
     pulls: Semaphore,
-    supplies: std::sync::Arc<Semaphore>,
+    supplies: Arc<Semaphore>,
 }
 
 impl Connector {
