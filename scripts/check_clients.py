@@ -6,11 +6,10 @@ Needs `scripts/requirements.txt`, Chromium on the path, and `scripts/package.jso
 """
 
 import importlib
-import os
 import sys
 import time
 
-from clients.common import BINARY_VARIABLE, KEY
+from clients.common import KEY
 from serving import serving
 
 CLIENTS = ["openai_python", "openai_node", "lang_chain", "front_ends", "harness", "description", "playground"]
@@ -18,7 +17,6 @@ CLIENTS = ["openai_python", "openai_node", "lang_chain", "front_ends", "harness"
 
 def main() -> None:
     binary, *names = sys.argv[1:]
-    os.environ[BINARY_VARIABLE] = binary
     with serving(binary, "--api-key", KEY) as server:
         for name in names or CLIENTS:
             module = importlib.import_module(f"clients.{name}")

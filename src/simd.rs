@@ -25,12 +25,17 @@ pub trait Vectors: Simd {
     /// numbers out of later products, and saturates at 88.
     #[inline(always)]
     fn exp(self, x: Self::f32s) -> Self::f32s {
+        self.exp_below_88(self.min_f32s(self.splat_f32s(88.0), x))
+    }
+
+    /// The same without the saturation, which on some instruction sets hides a NaN.
+    #[inline(always)]
+    fn exp_below_88(self, x: Self::f32s) -> Self::f32s {
         // With the bias of an exponent.
         const BIASED_ROUNDER: f32 = ROUNDER + 127.0;
         const LN_2_PARTS: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
         const TAYLOR: [f32; 6] = [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
 
-        let x = self.min_f32s(self.splat_f32s(88.0), x);
         let rounded = self.mad(x, self.splat_f32s(std::f32::consts::LOG2_E), self.splat_f32s(BIASED_ROUNDER));
         let power = self.sub_f32s(rounded, self.splat_f32s(BIASED_ROUNDER));
         let mut rest = x;

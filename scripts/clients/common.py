@@ -9,8 +9,6 @@ import pydantic
 
 MODEL = "ibm-granite/granite-4.0-350m"
 KEY = "key-for-checks"
-# In the environment, for a check that needs a server of its own.
-BINARY_VARIABLE = "SCONCE_BINARY"
 
 TEMPERATURES = {"Oslo": 3, "Madrid": 27}
 WEATHER_QUESTION = "How warm is it in Oslo and in Madrid right now?"

@@ -5,15 +5,12 @@
 
 import json
 import os
-import platform
 import tempfile
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from serving import serving
-
-from .common import BINARY_VARIABLE, KEY, MODEL
+from .common import KEY, MODEL
 
 TASK = Path(__file__).parent / "task"
 RECORD = TASK / "transformers.json"
@@ -57,8 +54,7 @@ def evaluate(backend: str, arguments: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def differences(url: str) -> list[float]:
-    """Asserts equal accuracies and answers, and gives the relative difference of each log-likelihood."""
+def check_scores(url: str) -> None:
     os.environ["OPENAI_API_KEY"] = KEY
     arguments = {"model": MODEL, "base_url": f"{url}/v1/completions", "tokenizer_backend": "huggingface"}
     ours = evaluate("local-completions", {**arguments, "batch_size": 16})
@@ -67,15 +63,4 @@ def differences(url: str) -> list[float]:
     pairs = zip(ours["loglikelihoods"], theirs["loglikelihoods"], strict=True)
     shares = [abs(own / other - 1) for own, other in pairs]
     print(f"{ours['accuracy']}; log-likelihoods are off by {mean(shares):.2%}, at worst {max(shares):.2%}")
-    return shares
-
-
-def check_mean_on_default_kernels(url: str) -> None:
-    """Where the CPU has bf16 products these round their inputs, which single scores show."""
-    assert mean(differences(url)) < TOLERANCE
-
-
-def check_each_on_f32_kernels(_: str) -> None:
-    kernels = "avx2" if platform.machine() == "x86_64" else "generic"
-    with serving(os.environ[BINARY_VARIABLE], "--kernels", kernels) as server:
-        assert max(differences(server.url)) < TOLERANCE
+    assert max(shares) < TOLERANCE

@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use candle_core::{DType, Device, Tensor};
-use half::f16;
 
 use super::config::{Config, MambaSizes, Mixer};
 use crate::ops::{BlockId, Ops, Run};
@@ -63,14 +62,11 @@ impl<O: Ops> Memory<O> {
 
     pub fn export_block(&self, ops: &O, block: BlockId) -> Result<Vec<u8>> {
         let cache = self.cache.as_ref().context("a recurrent model has no KV cache")?;
-        Ok(bytemuck::cast_slice(&ops.export_block(cache, block)?).to_vec())
+        ops.export_block(cache, block)
     }
 
     pub fn import_block(&mut self, ops: &O, block: BlockId, bytes: &[u8]) -> Result<()> {
-        let values: Vec<_> = bytes.as_chunks().0.iter().map(|&bytes| f16::from_ne_bytes(bytes)).collect();
-        // Attention multiplies stale values by zero, so one that is not finite would spoil later requests.
-        ensure!(values.iter().all(|value| value.is_finite()), "the KV block holds NaN or infinity");
-        ops.import_block(self.cache()?, block, &values)
+        ops.import_block(self.cache()?, block, bytes)
     }
 
     pub fn copy_block(&mut self, ops: &O, from: BlockId, to: BlockId) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Compares an implementation with the portable one: at start-up on one case, in tests on many.
 
-use anyhow::{Result, ensure};
-use candle_core::{DType, Device, Tensor};
+use anyhow::{Result, bail};
+use candle_core::{Device, Tensor};
 
 use super::matrix::noise;
 use super::{
@@ -71,14 +71,16 @@ impl Case {
 
     /// Fails, naming the operation, if `ops` differs from the portable implementation on the CPU.
     pub fn check<O: Ops>(&self, ops: &O) -> Result<()> {
-        let expected = self.results(&Portable(Device::Cpu), O::IS_BF16)?;
-        for ((name, actual), (_, expected)) in self.results(ops, O::IS_BF16)?.into_iter().zip(expected) {
+        let expected = self.results(&Portable(Device::Cpu))?;
+        for ((name, actual), (_, expected)) in self.results(ops)?.into_iter().zip(expected) {
             let tolerance = match name.as_str() {
                 // Both sides of each product are rounded.
                 name if O::IS_BF16 && name.starts_with("linear") => 0.03,
                 name if O::IS_BF16 && name.starts_with("lookup") => 0.005,
-                // Some CPUs round the inputs of a bf16 product to bf16.
-                "linear (Bf16)" => 0.02,
+                // Some CPUs round the inputs of a bf16 product to 16-bit integers.
+                "linear (Bf16)" => 0.001,
+                // Half a step of up to 256 weights, at random: less than f16 would lose of one value.
+                name if O::ROUNDS_SOFTMAX && name.ends_with("attention") => 3e-4,
                 _ => 1e-4,
             };
             ensure_close(&name, &actual.to_device(&Device::Cpu)?, &expected, tolerance)?;
@@ -111,8 +113,8 @@ impl Case {
         self.sequences.iter().map(|&(_, new)| new).sum()
     }
 
-    /// Every operation's output for this case. With `is_bf16`, keys and values lose nothing in a cache of bf16.
-    fn results(&self, ops: &impl Ops, is_bf16: bool) -> Result<Vec<(String, Tensor)>> {
+    /// Every operation's output for this case.
+    fn results(&self, ops: &impl Ops) -> Result<Vec<(String, Tensor)>> {
         let input = |width, seed| synthetic(self.rows(), width, seed, ops.device());
         let norm = |width| anyhow::Ok(Norm { weight: input(width, 1)?.get(0)?, epsilon: 0.01 });
         let x = input(self.inputs, 2)?;
@@ -136,8 +138,8 @@ impl Case {
                 "head norm".to_owned(),
                 ops.rotary(&qkv, self.heads, &angles(self.heads.size / 2)?, Some(&head_norm))?,
             ),
-            ("attention".to_owned(), self.attend(ops, true, is_bf16)?),
-            ("bidirectional attention".to_owned(), self.attend(ops, false, is_bf16)?),
+            ("attention".to_owned(), self.attend(ops, true)?),
+            ("bidirectional attention".to_owned(), self.attend(ops, false)?),
             ("scan".to_owned(), self.scan(ops)?),
         ];
         let upload = Upload { runs: &[], integers: &[&[], &[0]], floats: &[&[0.5], &[1.5, -2.5]] };
@@ -201,10 +203,12 @@ impl Case {
         Ok(Tensor::cat(&results, 0)?)
     }
 
-    fn attend(&self, ops: &impl Ops, is_causal: bool, is_bf16: bool) -> Result<Tensor> {
+    fn attend(&self, ops: &impl Ops, is_causal: bool) -> Result<Tensor> {
+        // So few bits that no form of cache loses any.
         let projected = |rows, seed| {
-            let exact = synthetic(rows, self.heads.row_width(), seed, ops.device())?;
-            anyhow::Ok(if is_bf16 { exact.to_dtype(DType::BF16)?.to_dtype(DType::F32)? } else { exact })
+            anyhow::Ok(
+                ((synthetic(rows, self.heads.row_width(), seed, ops.device())? * 64.0)?.round()? / 64.0)?,
+            )
         };
         // Blocks are interleaved, so that no sequence has consecutive ones.
         let stride = self.sequences.len();
@@ -240,6 +244,8 @@ fn heights(x: &Tensor) -> Result<Vec<Tensor>> {
 
 fn ensure_close(name: &str, actual: &Tensor, expected: &Tensor, tolerance: f32) -> Result<()> {
     let errors = (actual - expected)?.abs()?.flatten_all()?.to_vec1::<f32>()?;
-    ensure!(errors.iter().all(|&error| error < tolerance), "{name} gives wrong results");
-    Ok(())
+    match errors.iter().find(|error| error.is_nan() || **error >= tolerance) {
+        Some(error) => bail!("{name} gives wrong results (off by {error})"),
+        None => Ok(()),
+    }
 }

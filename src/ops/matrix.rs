@@ -8,6 +8,12 @@ use candle_core::{DType, Device, Tensor};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
+/// Lends `len` bytes that can be read in place as floats or as GGUF's blocks.
+pub fn with_aligned<T>(len: usize, work: impl FnOnce(&mut [u8]) -> T) -> T {
+    let mut words = vec![0u32; len.div_ceil(4)];
+    work(&mut bytemuck::cast_slice_mut(&mut words)[..len])
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
     Bf16,

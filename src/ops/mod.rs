@@ -13,7 +13,7 @@ mod scan;
 mod transfer;
 mod workers;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use candle_core::{Device, Tensor};
 use half::f16;
 
@@ -26,7 +26,7 @@ pub use cuda::Cuda;
 pub use cuda::Driver;
 #[cfg(test)]
 pub use cuda::tests::Host;
-pub use matrix::{Blocks, Matrix, Precision, Quantization, Synthetic};
+pub use matrix::{Blocks, Matrix, Precision, Quantization, Synthetic, with_aligned};
 pub use portable::Portable;
 pub use scan::Scan;
 pub use transfer::{Best, Greedy, Upload, Uploaded};
@@ -49,6 +49,8 @@ pub trait Ops: Send + 'static {
     const IS_BF16: bool = false;
     /// Whether weights can be held as integers.
     const QUANTIZES: bool = false;
+    /// Whether attention rounds the softmax's weights to 16-bit integers.
+    const ROUNDS_SOFTMAX: bool = false;
     /// Rows of logits to ask for at once. On a CPU, enough to keep the output layer busy with arithmetic.
     const LOGIT_ROWS: usize = 48;
 
@@ -70,10 +72,10 @@ pub trait Ops: Send + 'static {
     fn copy_block(&self, cache: &mut Self::Cache, from: BlockId, to: BlockId) -> Result<()>;
 
     /// A full block, in this implementation's own layout.
-    fn export_block(&self, cache: &Self::Cache, block: BlockId) -> Result<Vec<f16>>;
+    fn export_block(&self, cache: &Self::Cache, block: BlockId) -> Result<Vec<u8>>;
 
     /// Overwrites a block with one that this implementation exported.
-    fn import_block(&self, cache: &mut Self::Cache, block: BlockId, values: &[f16]) -> Result<()>;
+    fn import_block(&self, cache: &mut Self::Cache, block: BlockId, bytes: &[u8]) -> Result<()>;
 
     /// Puts a step's inputs on the device, and with them whatever attention over `cache` will need.
     fn upload(&self, _cache: Option<&mut Self::Cache>, upload: Upload) -> Result<Uploaded> {
@@ -130,6 +132,14 @@ pub trait Ops: Send + 'static {
     fn scan(&self, scan: &Scan, sequences: &mut [(usize, Tensor)]) -> Result<Tensor> {
         scan.apply(sequences)
     }
+}
+
+/// An exported block of f16. Attention multiplies stale values by zero, so one that is not finite would
+/// spoil later requests.
+fn finite_halves(bytes: &[u8]) -> Result<Vec<f16>> {
+    let values = Vec::from_iter(bytes.as_chunks().0.iter().map(|&bytes| f16::from_ne_bytes(bytes)));
+    ensure!(values.iter().all(|value| value.is_finite()), "the KV block holds NaN or infinity");
+    Ok(values)
 }
 
 /// The layout of a projected row: all query heads, then the key heads, then the value heads.

@@ -99,14 +99,16 @@ impl Ops for Portable {
         Ok(())
     }
 
-    fn export_block(&self, cache: &Cache, block: BlockId) -> Result<Vec<f16>> {
+    fn export_block(&self, cache: &Cache, block: BlockId) -> Result<Vec<u8>> {
         let pages = (0..cache.layers).map(|layer| {
             cache.pages.get(&(block, layer)).context("a KV block was exported before it was written")
         });
-        Ok(Tensor::cat(&pages.collect::<Result<Vec<_>>>()?, 0)?.flatten_all()?.to_vec1()?)
+        let values = Tensor::cat(&pages.collect::<Result<Vec<_>>>()?, 0)?.flatten_all()?.to_vec1::<f16>()?;
+        Ok(bytemuck::cast_slice(&values).to_vec())
     }
 
-    fn import_block(&self, cache: &mut Cache, block: BlockId, values: &[f16]) -> Result<()> {
+    fn import_block(&self, cache: &mut Cache, block: BlockId, bytes: &[u8]) -> Result<()> {
+        let values = super::finite_halves(bytes)?;
         let shape = (BLOCK_TOKENS, 2 * cache.heads.key_width());
         ensure!(values.len() == cache.layers * shape.0 * shape.1, "the KV block is of another size");
         for (layer, page) in values.chunks_exact(shape.0 * shape.1).enumerate() {

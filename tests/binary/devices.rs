@@ -44,7 +44,7 @@ fn the_whole_engine_runs_on_the_portable_operations() {
             "--kernels",
             kernels,
             "--kv-cache-size",
-            "96KiB",
+            "104KiB",
             "--max-num-batched-tokens",
             "24",
         ];

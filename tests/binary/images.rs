@@ -1,6 +1,5 @@
 //! Vision models against what Transformers gave in f32, as `scripts/references` recorded it.
 
-use sconce::internal::Level;
 use serde_json::{Value, json};
 
 use crate::process::{Server, fails, sconce};
@@ -70,7 +69,7 @@ fn answers_repeat_bit_for_bit_in_chunks_and_in_a_crowded_batch() {
         let alone = tiny(name, &["--threads", "1"]);
         let expected: Vec<_> = requests.iter().map(|request| alone.generate(CHAT, request).choices).collect();
         let crowded =
-            tiny(name, &["--threads", "3", "--max-num-batched-tokens", "23", "--kv-cache-size", "60KiB"]);
+            tiny(name, &["--threads", "3", "--max-num-batched-tokens", "23", "--kv-cache-size", "66KiB"]);
         std::thread::scope(|scope| {
             for (request, expected) in requests.iter().zip(&expected).cycle().take(3 * requests.len()) {
                 scope.spawn(|| assert_eq!(crowded.generate(CHAT, request).choices, *expected));
@@ -117,9 +116,9 @@ fn settings_that_cannot_be_honoured_are_named() {
 }
 
 /// Checks the recorded cases whose prompts have this many tokens. With images, every word must be the same.
-fn check_smolvlm(lengths: std::ops::Range<usize>, kernels: &str) -> Server {
+fn check_smolvlm(lengths: std::ops::Range<usize>) -> Server {
     let reference = fixture_json("real/smolvlm.json");
-    let server = Server::start(reference["model"].as_str().unwrap(), &["--kernels", kernels]);
+    let server = Server::start(reference["model"].as_str().unwrap(), &[]);
     let cases: Vec<_> =
         items(&reference["cases"]).filter(|case| lengths.contains(&items(&case["prompt"]).count())).collect();
     assert!(!cases.is_empty());
@@ -134,16 +133,14 @@ fn check_smolvlm(lengths: std::ops::Range<usize>, kernels: &str) -> Server {
     server
 }
 
-/// `avx512` rounds the inputs of every product to bf16, which over five tiles moves a logprob by 0.13.
 #[test]
 fn smolvlm_reads_a_grid_of_tiles_as_transformers_does() {
-    let has_avx2 = Level::available().contains(&Level::Avx2);
-    check_smolvlm(100..400, if has_avx2 { "avx2" } else { "generic" });
+    check_smolvlm(100..400);
 }
 
 #[test]
 fn smolvlm_gives_the_same_words_and_matches_a_regex() {
-    let server = check_smolvlm(0..100, "auto");
+    let server = check_smolvlm(0..100);
     for (image, subject) in [("house.png", "house"), ("stop.jpg", "sign")] {
         let request = showing(&[data_url(&image_file(image))], "low", "Describe this image in one sentence.");
         let fields = json!({"guided_regex": "The picture shows .*", "max_tokens": 60});
@@ -155,5 +152,5 @@ fn smolvlm_gives_the_same_words_and_matches_a_regex() {
 #[test]
 #[ignore = "26 tiles take about a minute"]
 fn smolvlm_gives_the_same_words_for_many_tiles() {
-    check_smolvlm(400..usize::MAX, "auto");
+    check_smolvlm(400..usize::MAX);
 }

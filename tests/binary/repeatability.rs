@@ -55,7 +55,7 @@ fn a_seeded_request_is_the_same_in_every_circumstance() {
         }
 
         // Four blocks: the choices share the first and need two more each, so the last is preempted.
-        let cramped = start(&["--kv-cache-size", "3MB"]);
+        let cramped = start(&["--kv-cache-size", "3.1MB"]);
         let choices = cramped.generate(COMPLETIONS, &with(&request(), json!({"n": 3, "seed": 5}))).choices;
         eventually(|| cramped.log().contains("preempting"));
         assert_eq!(choices[2], alone.choices[0], "{level}, preempted");

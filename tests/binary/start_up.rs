@@ -10,10 +10,10 @@ use crate::support::{COMPLETIONS, eventually, with};
 #[test]
 fn a_cached_model_starts_without_a_network_and_logs_how_to_try_it() {
     drop(Server::start(SMOLLM2, &[]));
-    let flags = ["serve", SMOLLM2, "--port", "0", "--threads", "2", "--kv-cache-size", "90MiB"];
+    let flags = ["serve", SMOLLM2, "--port", "0", "--threads", "2", "--kv-cache-size", "93MiB"];
     let server = Server::spawn(sconce(&flags).env("HF_ENDPOINT", closed_endpoint()));
     eventually(|| server.log().contains("curl"));
-    for words in [SMOLLM2, "kernels: ", "threads: 2", "KV cache: 90.00 MiB (4096 tokens)", "context: 4096"] {
+    for words in [SMOLLM2, "kernels: ", "threads: 2", "KV cache: 92.81 MiB (4096 tokens)", "context: 4096"] {
         assert!(server.log().contains(words), "{}", server.log());
     }
     let log = server.log();

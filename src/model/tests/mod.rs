@@ -11,9 +11,9 @@ use serde_json::{Map, Value};
 use super::*;
 use crate::ops::{BLOCK_TOKENS, Level};
 
-/// The logits have a spread of about 2. Rounding a product's inputs to bf16 moves them by 0.1.
+/// The logits have a spread of about 2. Rounding a product's inputs to bytes moves them by 0.1.
 const TOLERANCE: f32 = 0.25;
-/// Where only the f16 cache is rounded.
+/// Where nothing is rounded to fewer than 16 bits.
 const TIGHT_TOLERANCE: f32 = 0.03;
 
 #[derive(Deserialize)]
@@ -105,13 +105,9 @@ fn every_family_has_a_checkpoint() {
 fn every_checkpoint_matches_transformers_on_every_level() {
     for (path, reference) in checkpoints() {
         for kernels in Level::available().into_iter().map(Kernels::Tuned).chain([Kernels::Portable]) {
-            let may_round = matches!(kernels, Kernels::Tuned(Level::Avx512 | Level::EmulatedAvx512));
             for chunk in [1, 13, 80] {
                 let error = error(&path, &reference, kernels, chunk);
-                assert!(
-                    error < if may_round { TOLERANCE } else { TIGHT_TOLERANCE },
-                    "{path:?}, {kernels:?}: {error}"
-                );
+                assert!(error < TIGHT_TOLERANCE, "{path:?}, {kernels:?}: {error}");
             }
         }
     }

@@ -9,10 +9,10 @@ use candle_core::Device;
 use candle_core::quantized::GgmlDType;
 use candle_core::quantized::ggml_file::qtensor_from_ggml;
 
-use super::{Stored, with_aligned};
+use super::Stored;
 use crate::model::gguf::Gguf;
 use crate::model::settings::MAX_COUNT;
-use crate::ops::Precision;
+use crate::ops::{Precision, with_aligned};
 
 /// Far above any real model's. An entry of a few bytes can stand for thousands of experts.
 const MAX_TENSORS: usize = 1 << 18;

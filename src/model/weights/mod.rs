@@ -112,12 +112,6 @@ fn list(name: &str, file: &Arc<File>) -> Result<Vec<(String, Stored)>> {
     if name.ends_with(".bin") { torch::list(file) } else { safetensors::list(file) }
 }
 
-/// Lends `len` bytes that can be read in place as floats or as GGUF's blocks.
-fn with_aligned<T>(len: usize, work: impl FnOnce(&mut [u8]) -> T) -> T {
-    let mut words = vec![0u32; len.div_ceil(4)];
-    work(&mut bytemuck::cast_slice_mut(&mut words)[..len])
-}
-
 /// The strides of elements that lie row after row.
 fn row_major(shape: &[usize]) -> Vec<usize> {
     (1..=shape.len()).map(|next| shape[next..].iter().product()).collect()

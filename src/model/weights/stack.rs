@@ -6,9 +6,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 use candle_core::quantized::GgmlDType;
 
-use super::{Stored, with_aligned};
+use super::Stored;
 use crate::model::file::read_at;
-use crate::ops::{Blocks, Matrix, Precision};
+use crate::ops::{Blocks, Matrix, Precision, with_aligned};
 
 pub struct Stack {
     columns: usize,

@@ -1,20 +1,24 @@
-//! The paged KV cache, in f16.
+//! The paged KV cache, in 16-bit integers with a step for each token's key and value (see [`shorts`]).
 //!
 //! A block is contiguous, and holds one page for each layer and key head. A page has the keys as
-//! (element, token) and then the values as (token, element): each is the right side of a product.
+//! (pair of elements, token), their steps, the values' steps, and the values as (pair of tokens, element).
+//! So both are the right side of a product.
 
 use std::ops::Range;
 
-use anyhow::{Context, Result};
-use half::f16;
-use half::slice::HalfFloatSliceExt;
+use anyhow::{Context, Result, ensure};
 
+use super::isa::Isa;
 use super::memory::Buffer;
+use super::shorts;
 use super::tile::Grid;
 use crate::ops::{BLOCK_TOKENS, BlockId, Heads, Run, Workers};
+use crate::simd::{Vectors, vectorized};
 
-/// Below this many rows, one thread writes them all.
-const PARALLEL_ROWS: usize = 16;
+/// Below this many heads, one thread writes them all.
+const PARALLEL_HEADS: usize = 16;
+/// The largest size of a value, in steps. The rest of an `i32` is for the weights of the values.
+pub const LARGEST_VALUE: f32 = 8191.0;
 
 pub struct Cache {
     pub(super) heads: Heads,
@@ -22,6 +26,14 @@ pub struct Cache {
     pub(super) value_width: usize,
     layers: usize,
     pages: Buffer,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Page {
+    pub keys: Grid<u32>,
+    pub key_steps: *const f32,
+    pub value_steps: *const f32,
+    pub values: Grid<u32>,
 }
 
 impl Cache {
@@ -33,49 +45,69 @@ impl Cache {
     }
 
     pub(super) fn block_bytes(heads: Heads, layers: usize, tile_width: usize) -> usize {
-        let token_width = heads.size + heads.size.next_multiple_of(tile_width);
-        layers * heads.key_value * BLOCK_TOKENS * token_width * size_of::<f16>()
+        layers * heads.key_value * page_words(heads.size, heads.size.next_multiple_of(tile_width)) * 4
     }
 
-    fn page_len(&self) -> usize {
-        BLOCK_TOKENS * (self.heads.size + self.value_width)
-    }
-
-    fn page_start(&self, block: BlockId, layer: usize, head: usize) -> usize {
-        ((block as usize * self.layers + layer) * self.heads.key_value + head) * self.page_len()
-    }
-
-    /// The keys and the values of one page.
     #[inline(always)]
-    pub(super) fn page(&self, block: BlockId, layer: usize, head: usize) -> (Grid<f16>, Grid<f16>) {
-        let page = &self.pages.as_slice::<f16>()[self.page_start(block, layer, head)..][..self.page_len()];
-        let (keys, values) = page.split_at(BLOCK_TOKENS * self.heads.size);
-        (Grid::new(keys.as_ptr(), BLOCK_TOKENS), Grid::new(values.as_ptr(), self.value_width))
+    fn page_words(&self) -> usize {
+        page_words(self.heads.size, self.value_width)
+    }
+
+    #[inline(always)]
+    fn page_start(&self, block: BlockId, layer: usize, head: usize) -> usize {
+        ((block as usize * self.layers + layer) * self.heads.key_value + head) * self.page_words()
+    }
+
+    #[inline(always)]
+    pub(super) fn page(&self, block: BlockId, layer: usize, head: usize) -> Page {
+        let page = &self.pages.as_slice::<u32>()[self.page_start(block, layer, head)..][..self.page_words()];
+        let (keys, pairs) = (Grid::new(page.as_ptr(), BLOCK_TOKENS), self.heads.size.div_ceil(2));
+        Page {
+            keys,
+            key_steps: keys.at(pairs, 0).cast(),
+            value_steps: keys.at(pairs + 1, 0).cast(),
+            values: Grid::new(keys.at(pairs + 2, 0), self.value_width),
+        }
     }
 
     fn extent(&self, block: BlockId) -> Range<usize> {
         self.page_start(block, 0, 0)..self.page_start(block + 1, 0, 0)
     }
 
-    pub(super) fn block(&self, block: BlockId) -> &[f16] {
+    pub(super) fn block(&self, block: BlockId) -> &[u32] {
         &self.pages.as_slice()[self.extent(block)]
     }
 
-    pub(super) fn block_mut(&mut self, block: BlockId) -> &mut [f16] {
-        let extent = self.extent(block);
-        &mut self.pages.as_mut_slice()[extent]
+    pub(super) fn import_block(&mut self, block: BlockId, bytes: &[u8]) -> Result<()> {
+        let (extent, first_step) = (self.extent(block), BLOCK_TOKENS * self.heads.size.div_ceil(2));
+        ensure!(bytes.len() == 4 * extent.len(), "the KV block is of another size");
+        let pages = bytes.as_chunks().0.chunks_exact(self.page_words());
+        let mut steps = pages.flat_map(|page| &page[first_step..][..2 * BLOCK_TOKENS]);
+        ensure!(
+            steps.all(|&step| f32::from_ne_bytes(step).is_finite()),
+            "the KV block holds NaN or infinity"
+        );
+        bytemuck::cast_slice_mut(&mut self.pages.as_mut_slice::<u32>()[extent]).copy_from_slice(bytes);
+        Ok(())
     }
 
     pub(super) fn copy_block(&mut self, from: BlockId, to: BlockId) {
         let (source, target) = (self.extent(from), self.extent(to).start);
-        self.pages.as_mut_slice::<f16>().copy_within(source, target);
+        self.pages.as_mut_slice::<u32>().copy_within(source, target);
     }
 
     /// Stores the keys and values of a batch's rows.
-    pub(super) fn write(&mut self, workers: &Workers, qkv: &[f32], layer: usize, runs: &[Run]) {
-        let (heads, value_width, page_len) = (self.heads, self.value_width, self.page_len());
+    pub(super) fn write<I: Isa>(
+        &mut self,
+        isa: I,
+        workers: &Workers,
+        qkv: &[f32],
+        layer: usize,
+        runs: &[Run],
+    ) {
+        let (heads, page_words) = (self.heads, self.page_words());
         // The rows that go to each block, in the order of the blocks, so that each can be split off.
-        let mut writes = Vec::new();
+        let mut blocks = Vec::new();
         let mut rows = qkv;
         for run in runs {
             let (mut position, end) = (run.start, run.positions().end);
@@ -85,49 +117,77 @@ impl Cache {
                 let start = self.page_start(run.blocks[position / BLOCK_TOKENS], layer, 0);
                 let these;
                 (these, rows) = rows.split_at(count * heads.row_width());
-                writes.push((start, slot, these));
+                blocks.push((start, slot, these));
                 position += count;
             }
         }
-        writes.sort_unstable_by_key(|&(start, ..)| start);
+        blocks.sort_unstable_by_key(|&(start, ..)| start);
 
-        let (mut rest, mut rest_start) = (self.pages.as_mut_slice::<f16>(), 0);
-        let writes = writes.into_iter().map(|(start, slot, rows)| {
+        let (mut rest, mut rest_start) = (self.pages.as_mut_slice::<u32>(), 0);
+        let mut writes = Vec::new();
+        for (start, slot, rows) in blocks {
             let skipped = start.checked_sub(rest_start).expect("no two sequences write to one block");
             let pages;
-            (pages, rest) = std::mem::take(&mut rest)[skipped..].split_at_mut(heads.key_value * page_len);
+            (pages, rest) = rest[skipped..].split_at_mut(heads.key_value * page_words);
             rest_start = start + pages.len();
-            (pages, slot, rows)
-        });
-        let write = |(pages, first_slot, rows): (&mut [f16], usize, &[f32])| {
-            let mut halves = vec![f16::ZERO; 2 * heads.key_width()];
-            for (row, slot) in rows.chunks_exact(heads.row_width()).zip(first_slot..) {
-                narrow(&row[heads.query_width()..], &mut halves);
-                let (keys, values) = halves.split_at(heads.key_width());
-                let by_head = keys.chunks_exact(heads.size).zip(values.chunks_exact(heads.size));
-                for (page, (key, value)) in pages.chunks_exact_mut(page_len).zip(by_head) {
-                    let (keys, values) = page.split_at_mut(BLOCK_TOKENS * heads.size);
-                    keys.chunks_exact_mut(BLOCK_TOKENS)
-                        .zip(key)
-                        .for_each(|(line, &element)| line[slot] = element);
-                    values[slot * value_width..][..heads.size].copy_from_slice(value);
-                }
-            }
-        };
-        if qkv.len() < PARALLEL_ROWS * heads.row_width() {
-            writes.for_each(write)
+            let pages = pages.chunks_exact_mut(page_words).enumerate();
+            writes.extend(pages.map(|(head, page)| Write { heads, head, page, slot, rows }));
+        }
+        let write = |write: Write| vectorized!(isa, write.run(isa.simd()));
+        if qkv.len() * heads.key_value < PARALLEL_HEADS * heads.row_width() {
+            writes.into_iter().for_each(write)
         } else {
             workers.for_each(writes, write)
         }
     }
 }
 
-/// Rounds to f16, saturating: attention multiplies some written values by zero, so all must be finite.
-fn narrow(values: &[f32], halves: &mut [f16]) {
-    halves.convert_from_f32_slice(values);
-    for half in halves {
-        let bits = half.to_bits();
-        *half = f16::from_bits(bits & 0x8000 | (bits & 0x7FFF).min(f16::MAX.to_bits()));
+#[inline(always)]
+fn page_words(size: usize, value_width: usize) -> usize {
+    BLOCK_TOKENS * (size.div_ceil(2) + 2 + value_width / 2)
+}
+
+/// One key head of the rows that go to one page, from `slot` on.
+struct Write<'a> {
+    heads: Heads,
+    head: usize,
+    page: &'a mut [u32],
+    slot: usize,
+    rows: &'a [f32],
+}
+
+impl Write<'_> {
+    #[inline(always)]
+    fn run<S: Vectors>(self, simd: S) {
+        let (heads, pairs) = (self.heads, self.heads.size.div_ceil(2));
+        let (keys, rest) = self.page.split_at_mut(BLOCK_TOKENS * pairs);
+        let (steps, values) = rest.split_at_mut(2 * BLOCK_TOKENS);
+        let (mut rounded, value_width) = (vec![0u32; pairs], values.len() / (BLOCK_TOKENS / 2));
+        for (row, slot) in self.rows.chunks_exact(heads.row_width()).zip(self.slot..) {
+            let key = &row[heads.query_width() + self.head * heads.size..][..heads.size];
+            let step = shorts::right_step(simd, key);
+            shorts::round(key, step, bytemuck::cast_slice_mut(&mut rounded));
+            for (line, &pair) in keys.as_chunks_mut::<BLOCK_TOKENS>().0.iter_mut().zip(&rounded) {
+                line[slot] = pair;
+            }
+            steps[slot] = step.to_bits();
+
+            let value =
+                &row[heads.query_width() + heads.key_width() + self.head * heads.size..][..heads.size];
+            let (length, largest) = shorts::measure(simd, value);
+            if !length.is_finite() {
+                // Attention ignores a value's NaN, as it must in hidden slots, but not a key's.
+                steps[slot] = f32::NAN.to_bits();
+            }
+            let step = shorts::power_of_two((largest + 1e-20) / LARGEST_VALUE);
+            shorts::round(value, step, bytemuck::cast_slice_mut(&mut rounded));
+            let (words, shift) = (&mut values[slot / 2 * value_width..], 16 * (slot % 2));
+            for (word, &half) in words.iter_mut().zip(&bytemuck::cast_slice::<_, u16>(&rounded)[..heads.size])
+            {
+                *word = *word & !(0xFFFF << shift) | u32::from(half) << shift;
+            }
+            steps[BLOCK_TOKENS + slot] = step.to_bits();
+        }
     }
 }
 
@@ -136,10 +196,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_size_of_a_block_counts_the_padding_of_its_values() {
+    fn the_size_of_a_block_counts_its_steps_and_the_padding_of_its_values() {
         let heads = Heads { query: 4, key_value: 2, size: 80 };
         let cache = Cache::new(heads, 3, 2, 32).unwrap();
         assert_eq!(size_of_val(cache.block(1)), Cache::block_bytes(heads, 3, 32));
-        assert_eq!(Cache::block_bytes(heads, 3, 32), heads.block_bytes(3) * (80 + 96) / (80 + 80));
+        assert_eq!(Cache::block_bytes(heads, 3, 32), heads.block_bytes(3) * (80 + 96 + 4) / (80 + 80));
     }
 }

@@ -20,13 +20,17 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// Integer weights need more registers for each row.
     const INTEGER_ROWS: usize = 4;
 
+    /// Rows that share one pass over the weights, and how much of them a core's cache keeps meanwhile.
+    const BLOCK_ROWS: usize = 96;
+    const BLOCK_BYTES: usize = 256 << 10;
+
     const PANEL_VECTORS: usize;
     const PANEL_WIDTH: usize = Self::PANEL_VECTORS * Self::LANES;
     /// Whether to fetch ahead only into the second-level cache. Wide loads keep the first level's
     /// few miss buffers full by themselves, and fetching into it then costs a third of the bandwidth.
     const FETCHES_FAR: bool = Self::LANES >= 16;
-    /// Whether bf16 products should use [`Isa::dot_pairs`], with their inputs rounded to bf16.
-    const DOTS_PAIRS: bool = false;
+    /// Whether bf16 weights should be held and multiplied as 16-bit integers.
+    const PREFERS_SHORTS: bool = false;
 
     fn simd(self) -> Self::Simd;
 
@@ -46,11 +50,15 @@ pub trait Isa: Copy + Send + Sync + 'static {
         ]
     }
 
-    /// Adds the dot product of each lane's two pairs to `sum`.
+    /// Adds the dot product of each lane's two pairs of `i16` to `sum`.
     #[inline(always)]
-    fn dot_pairs(self, sum: Floats<Self>, a: Pairs<Self>, b: Pairs<Self>) -> Floats<Self> {
-        let (a, b) = (self.split_pairs(a), self.split_pairs(b));
-        self.simd().mad(a[0], b[0], self.simd().mad(a[1], b[1], sum))
+    fn dot_shorts(self, sum: Words<Self>, a: Pairs<Self>, b: Pairs<Self>) -> Words<Self> {
+        let (mut dots, a, b) = ([sum], [a], [b]);
+        let factors = bytemuck::cast_slice::<_, i32>(&a).iter().zip(bytemuck::cast_slice::<_, i32>(&b));
+        for (dot, (&a, &b)) in bytemuck::cast_slice_mut::<_, i32>(&mut dots).iter_mut().zip(factors) {
+            *dot = ((a << 16 >> 16) * (b << 16 >> 16)).wrapping_add((a >> 16) * (b >> 16));
+        }
+        self.simd().add_u32s(sum, dots[0])
     }
 
     /// Adds the dot product of each lane's four unsigned `levels` and signed `inputs` to `sum`.
@@ -128,7 +136,7 @@ impl Isa for Generic {
     }
 }
 
-/// The lanes, tiles and bf16 rounding of AVX-512 in plain arrays, to test them on any CPU.
+/// The lanes, tiles and formats of AVX-512 in plain arrays, to test them on any CPU.
 #[cfg(test)]
 #[derive(Clone, Copy)]
 pub struct EmulatedAvx512;
@@ -138,214 +146,9 @@ impl Isa for EmulatedAvx512 {
     type Simd = pulp::Scalar512b;
     const TILE_ROWS: usize = 6;
     const PANEL_VECTORS: usize = 4;
-    const DOTS_PAIRS: bool = true;
+    const PREFERS_SHORTS: bool = true;
 
     fn simd(self) -> Self::Simd {
         pulp::Scalar512b
-    }
-}
-
-#[cfg(target_arch = "x86_64")]
-pub use x86::{Avx2, Avx512};
-
-#[cfg(target_arch = "x86_64")]
-mod x86 {
-    use std::arch::asm;
-    use std::arch::x86_64::*;
-    use std::mem::transmute;
-
-    use pulp::x86::{V3, V4};
-    use pulp::{cast, f32x8, f32x16, u32x8, u32x16};
-
-    use super::{Isa, f16};
-
-    /// The sum itself, hidden from the compiler, which would otherwise put off the additions of a
-    /// whole block and spill the products. It keeps reads in order too, which the prefetcher needs.
-    #[inline]
-    #[target_feature(enable = "avx")]
-    fn pinned_256(mut sum: __m256i) -> __m256i {
-        // SAFETY: there is no instruction.
-        unsafe { asm!("/* {} */", inout(ymm_reg) sum, options(nostack, preserves_flags)) };
-        sum
-    }
-
-    #[inline]
-    #[target_feature(enable = "avx512f")]
-    fn pinned_512(mut sum: __m512i) -> __m512i {
-        // SAFETY: there is no instruction.
-        unsafe { asm!("/* {} */", inout(zmm_reg) sum, options(nostack, preserves_flags)) };
-        sum
-    }
-
-    #[derive(Clone, Copy)]
-    pub struct Avx2<const VNNI: bool>(V3);
-
-    impl<const VNNI: bool> Avx2<VNNI> {
-        pub fn detect() -> Option<Self> {
-            let has_vnni = !VNNI || is_x86_feature_detected!("avxvnni");
-            V3::try_new().filter(|_| has_vnni && is_x86_feature_detected!("f16c")).map(Self)
-        }
-    }
-
-    impl<const VNNI: bool> Isa for Avx2<VNNI> {
-        type Simd = V3;
-        const TILE_ROWS: usize = 6;
-        const ROOMY_ROWS: usize = 5;
-        const PANEL_VECTORS: usize = 2;
-
-        #[inline(always)]
-        fn simd(self) -> V3 {
-            self.0
-        }
-
-        #[inline(always)]
-        fn enable<R>(self, code: impl FnOnce() -> R) -> R {
-            #[target_feature(enable = "avx2,fma,f16c")]
-            fn enabled<R>(code: impl FnOnce() -> R) -> R {
-                code()
-            }
-            #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
-            fn with_vnni<R>(code: impl FnOnce() -> R) -> R {
-                code()
-            }
-            // SAFETY: `detect` found these features.
-            unsafe { if VNNI { with_vnni(code) } else { enabled(code) } }
-        }
-
-        #[inline(always)]
-        fn dot_bytes(self, sum: u32x8, levels: u32x8, inputs: u32x8) -> u32x8 {
-            if VNNI {
-                // SAFETY: `detect` found AVX-VNNI.
-                return cast(unsafe {
-                    pinned_256(_mm256_dpbusd_avx_epi32(cast(sum), cast(levels), cast(inputs)))
-                });
-            }
-            let pairs = self.0.avx2._mm256_maddubs_epi16(cast(levels), cast(inputs));
-            // SAFETY: `detect` found AVX2.
-            cast(unsafe { pinned_256(_mm256_add_epi32(cast(sum), cast(self.widen_small(cast(pairs))))) })
-        }
-
-        #[inline(always)]
-        fn dot_small(self, sum: u32x8, levels: u32x8, inputs: u32x8) -> u32x8 {
-            if VNNI {
-                return self.dot_bytes(sum, levels, inputs);
-            }
-            let pairs = self.0.avx2._mm256_maddubs_epi16(cast(levels), cast(inputs));
-            // SAFETY: `detect` found AVX2.
-            cast(unsafe { pinned_256(_mm256_add_epi16(cast(sum), pairs)) })
-        }
-
-        #[inline(always)]
-        fn widen_small(self, sum: u32x8) -> u32x8 {
-            if VNNI { sum } else { cast(self.0.avx2._mm256_madd_epi16(cast(sum), cast([1i16; 16]))) }
-        }
-
-        #[inline(always)]
-        fn to_floats(self, integers: u32x8) -> f32x8 {
-            cast(self.0.avx._mm256_cvtepi32_ps(cast(integers)))
-        }
-
-        #[inline(always)]
-        unsafe fn load_f16(self, source: *const f16) -> f32x8 {
-            // SAFETY: `detect` found F16C, and the caller vouches for `source`.
-            cast(unsafe { _mm256_cvtph_ps(_mm_loadu_si128(source.cast())) })
-        }
-    }
-
-    #[derive(Clone, Copy)]
-    pub struct Avx512<const VNNI: bool, const BF16: bool>(V4);
-
-    impl<const VNNI: bool, const BF16: bool> Avx512<VNNI, BF16> {
-        pub fn detect() -> Option<Self> {
-            const { assert!(VNNI || !BF16, "every CPU with bf16 has VNNI") };
-            let has_vnni = !VNNI || is_x86_feature_detected!("avx512vnni");
-            V4::try_new().filter(|_| has_vnni && (!BF16 || is_x86_feature_detected!("avx512bf16"))).map(Self)
-        }
-    }
-
-    impl<const VNNI: bool, const BF16: bool> Isa for Avx512<VNNI, BF16> {
-        type Simd = V4;
-        const TILE_ROWS: usize = 6;
-        const PANEL_VECTORS: usize = 4;
-        const DOTS_PAIRS: bool = BF16;
-
-        #[inline(always)]
-        fn simd(self) -> V4 {
-            self.0
-        }
-
-        #[inline(always)]
-        fn enable<R>(self, code: impl FnOnce() -> R) -> R {
-            #[target_feature(enable = "avx512f,avx512bw,avx512cd,avx512dq,avx512vl,avx512vnni")]
-            fn with_vnni<R>(code: impl FnOnce() -> R) -> R {
-                code()
-            }
-            #[target_feature(enable = "avx512f,avx512bw,avx512cd,avx512dq,avx512vl,avx512vnni,avx512bf16")]
-            fn with_bf16<R>(code: impl FnOnce() -> R) -> R {
-                code()
-            }
-            // SAFETY: `detect` found the features that the parameters name.
-            unsafe {
-                if BF16 {
-                    with_bf16(code)
-                } else if VNNI {
-                    with_vnni(code)
-                } else {
-                    self.0.vectorize(code)
-                }
-            }
-        }
-
-        #[inline(always)]
-        fn dot_bytes(self, sum: u32x16, levels: u32x16, inputs: u32x16) -> u32x16 {
-            if VNNI {
-                // SAFETY: `detect` found VNNI.
-                return cast(unsafe {
-                    pinned_512(_mm512_dpbusd_epi32(cast(sum), cast(levels), cast(inputs)))
-                });
-            }
-            let pairs = self.0.avx512bw._mm512_maddubs_epi16(cast(levels), cast(inputs));
-            // SAFETY: `detect` found AVX-512F.
-            cast(unsafe { pinned_512(_mm512_add_epi32(cast(sum), cast(self.widen_small(cast(pairs))))) })
-        }
-
-        #[inline(always)]
-        fn dot_small(self, sum: u32x16, levels: u32x16, inputs: u32x16) -> u32x16 {
-            if VNNI {
-                return self.dot_bytes(sum, levels, inputs);
-            }
-            let pairs = self.0.avx512bw._mm512_maddubs_epi16(cast(levels), cast(inputs));
-            // SAFETY: `detect` found AVX-512BW.
-            cast(unsafe { pinned_512(_mm512_add_epi16(cast(sum), pairs)) })
-        }
-
-        #[inline(always)]
-        fn widen_small(self, sum: u32x16) -> u32x16 {
-            if VNNI { sum } else { cast(self.0.avx512bw._mm512_madd_epi16(cast(sum), cast([1i16; 32]))) }
-        }
-
-        #[inline(always)]
-        fn to_floats(self, integers: u32x16) -> f32x16 {
-            cast(self.0.avx512f._mm512_cvtepi32_ps(cast(integers)))
-        }
-
-        #[inline(always)]
-        fn dot_pairs(self, sum: f32x16, a: u32x16, b: u32x16) -> f32x16 {
-            assert!(BF16);
-            // SAFETY: under `BF16`, `detect` found the feature. Any 512 bits are a `__m512bh`.
-            cast(unsafe {
-                _mm512_dpbf16_ps(
-                    cast(sum),
-                    transmute::<u32x16, __m512bh>(a),
-                    transmute::<u32x16, __m512bh>(b),
-                )
-            })
-        }
-
-        #[inline(always)]
-        unsafe fn load_f16(self, source: *const f16) -> f32x16 {
-            // SAFETY: `detect` found AVX-512F, and the caller vouches for `source`.
-            cast(unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(source.cast())) })
-        }
     }
 }

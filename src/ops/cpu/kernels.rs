@@ -3,6 +3,7 @@
 use std::hint::black_box;
 use std::mem::MaybeUninit;
 
+use half::bf16;
 use pulp::Simd;
 
 use super::activation::activate;
@@ -12,7 +13,7 @@ use super::layout::Layout;
 use super::packed::Packed;
 use super::quantize::quantize_panel;
 use super::rows::{self, Rotation};
-use super::{attention, linear, scan};
+use super::{attention, linear, scan, shorts};
 use crate::ops::{Activation, Attention, Heads, Run, Workers};
 use crate::simd::{Vectors, vectorized};
 
@@ -20,13 +21,15 @@ pub trait Kernels: Send + Sync {
     fn panel_width(&self) -> usize;
     fn tile_rows(&self, is_quantized: bool) -> usize;
     fn attention_tile_width(&self) -> usize;
+    fn prefers_shorts(&self) -> bool;
+    fn round_weights(&self, weights: &[bf16], chunk: usize, out: &mut [f32]);
     fn quantize_panel(&self, layout: Layout, weights: &[f32], importance: &[f32], panel: &mut [u8]);
     fn linear(&self, workers: &Workers, x: &[f32], weights: &Packed, out: &mut [MaybeUninit<f32>]);
     fn attend(
         &self,
         workers: &Workers,
         qkv: &[f32],
-        cache: &Cache,
+        cache: &mut Cache,
         layer: Attention,
         runs: &[Run],
     ) -> Vec<f32>;
@@ -55,6 +58,14 @@ impl<I: Isa> Kernels for I {
         vectorized!(self, quantize_panel(*self, layout, weights, importance, panel));
     }
 
+    fn prefers_shorts(&self) -> bool {
+        I::PREFERS_SHORTS
+    }
+
+    fn round_weights(&self, weights: &[bf16], chunk: usize, out: &mut [f32]) {
+        vectorized!(self, shorts::round_weights(self.simd(), weights, chunk, out));
+    }
+
     fn attention_tile_width(&self) -> usize {
         attention::TILE_VECTORS * I::LANES
     }
@@ -67,11 +78,12 @@ impl<I: Isa> Kernels for I {
         &self,
         workers: &Workers,
         qkv: &[f32],
-        cache: &Cache,
+        cache: &mut Cache,
         layer: Attention,
         runs: &[Run],
     ) -> Vec<f32> {
         assert!(cache.value_width.is_multiple_of(self.attention_tile_width()));
+        cache.write(*self, workers, qkv, layer.layer, runs);
         attention::attend(*self, workers, qkv, cache, layer, runs)
     }
 
@@ -109,8 +121,12 @@ impl<I: Isa> Kernels for I {
             let pairs = simd.transmute_u32s_f32s(factor);
             for _ in 0..rounds {
                 for sum in &mut sums {
-                    *sum = if I::DOTS_PAIRS {
-                        self.dot_pairs(*sum, pairs, pairs)
+                    *sum = if I::PREFERS_SHORTS {
+                        simd.transmute_f32s_u32s(self.dot_shorts(
+                            simd.transmute_u32s_f32s(*sum),
+                            pairs,
+                            pairs,
+                        ))
                     } else {
                         simd.mad(*sum, factor, factor)
                     };
@@ -119,7 +135,7 @@ impl<I: Isa> Kernels for I {
             let results = sums;
             black_box(results);
         });
-        rounds * CHAINS * I::LANES * if I::DOTS_PAIRS { 4 } else { 2 }
+        rounds * CHAINS * I::LANES * if I::PREFERS_SHORTS { 4 } else { 2 }
     }
 
     fn burn_bandwidth(&self, words: &[u32]) {

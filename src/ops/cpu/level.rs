@@ -4,6 +4,8 @@ use std::fmt;
 
 use super::isa;
 use super::kernels::Kernels;
+#[cfg(target_arch = "x86_64")]
+use super::x86::{Avx2, Avx512};
 
 /// A family of tuned kernels. Output is repeatable within one level, not between two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,13 +36,9 @@ impl Level {
         }
         match self {
             #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => (isa::Avx512::<true, true>::detect().map(boxed))
-                .or(isa::Avx512::<true, false>::detect().map(boxed))
-                .or(isa::Avx512::<false, false>::detect().map(boxed)),
+            Self::Avx512 => (Avx512::<true>::detect().map(boxed)).or(Avx512::<false>::detect().map(boxed)),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => {
-                (isa::Avx2::<true>::detect().map(boxed)).or(isa::Avx2::<false>::detect().map(boxed))
-            }
+            Self::Avx2 => (Avx2::<true>::detect().map(boxed)).or(Avx2::<false>::detect().map(boxed)),
             #[cfg(not(target_arch = "x86_64"))]
             Self::Avx512 | Self::Avx2 => None,
             Self::Generic => Some(boxed(isa::Generic)),

@@ -3,23 +3,22 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use half::{bf16, f16};
+use half::f16;
 
 use super::isa::Isa;
 use super::layout::BLOCK;
 use super::packed::{Format, Packed, Panels};
 use super::quantized::{self, ROUNDED_WORDS};
 use super::rows::map_rows;
+use super::shorts;
 use super::tile::{CACHE_LINE, Grid, MAX_TILE_ROWS, Prefetch, Tile, even_pieces, with_rows};
 use crate::ops::{Precision, Workers};
 use crate::simd::vectorized;
 
-/// Rows that share one pass over the weights.
-const BLOCK_ROWS: usize = 96;
-/// Activations that are kept in a core's cache during that pass.
-const BLOCK_BYTES: usize = 256 << 10;
-/// How far ahead a lone tile fetches; with integers, for each of its rows.
+/// How far ahead a lone tile fetches; with bytes, for each of its rows.
 const LOOKAHEAD_BYTES: usize = 1024;
+/// The same for integers of under 8 bits, whatever the rows.
+const PACKED_LOOKAHEAD_BYTES: usize = 4096;
 /// Inputs that two streams take turns at.
 const TURN_INPUTS: usize = 8;
 const MAX_PANEL_WIDTH: usize = 64;
@@ -48,9 +47,11 @@ unsafe fn multiply_part<I: Isa>(isa: I, workers: &Workers, x: &[f32], weights: &
     assert!(weights.width == I::PANEL_WIDTH);
     let row = |index: usize| &x[index * inputs..][..inputs];
     let (rounded, row_words, step_words) = match weights.format {
-        Format::Floats(Precision::Bf16) if I::DOTS_PAIRS => {
-            let round = |index, out: &mut [f32]| vectorized!(isa, round_to_bf16(row(index), out));
-            (Some(map_rows(workers, rows, inputs / 2, round)), inputs / 2, 1)
+        Format::Shorts(chunk) => {
+            let round =
+                |index, out: &mut _| vectorized!(isa, shorts::round_row(isa.simd(), row(index), chunk, out));
+            let words = inputs / chunk * (chunk / 2 + 1);
+            (Some(map_rows(workers, rows, words, round)), words, chunk / 2 + 1)
         }
         Format::Floats(_) => (None, inputs, 2),
         Format::Integers(layout) => {
@@ -68,18 +69,11 @@ unsafe fn multiply_part<I: Isa>(isa: I, workers: &Workers, x: &[f32], weights: &
         out,
     };
     workers.for_ranges(weights.outputs.div_ceil(I::PANEL_WIDTH), |panels| {
-        for rows in even_pieces(0..rows, BLOCK_ROWS) {
+        for rows in even_pieces(0..rows, I::BLOCK_ROWS) {
             // SAFETY: the caller's promise, and each panel goes to one thread.
             unsafe { product.block(rows, panels.clone()) }
         }
     });
-}
-
-#[inline(always)]
-fn round_to_bf16(x: &[f32], out: &mut [f32]) {
-    for (rounded, &value) in bytemuck::cast_slice_mut::<_, bf16>(out).iter_mut().zip(x) {
-        *rounded = bf16::from_f32(value);
-    }
 }
 
 /// The rows of one tile, which are computed for the price of reading the weights once.
@@ -117,16 +111,17 @@ impl<I: Isa> Product<'_, I> {
         let step_bytes = I::PANEL_WIDTH * self.weights.format.step().1;
         let is_quantized = matches!(self.weights.format, Format::Integers(_));
         let tiles = even_pieces(rows.clone(), tile_rows::<I>(is_quantized));
-        for steps in even_pieces(0..self.steps, BLOCK_BYTES / (rows.len() * 4 * self.step_words)) {
+        for steps in even_pieces(0..self.steps, I::BLOCK_BYTES / (rows.len() * 4 * self.step_words)) {
             for panel in panels.clone() {
                 let weights = self.weights.panel(panel)[steps.start * step_bytes..].as_ptr();
                 for (index, rows) in tiles.clone().enumerate() {
                     // Several tiles each fetch their share of the next panel, so that the memory
                     // is as busy under the last of them as under the first.
-                    let distance = match tiles.len() {
-                        1 if is_quantized => LOOKAHEAD_BYTES * rows.len(),
-                        1 => LOOKAHEAD_BYTES,
-                        count => (self.steps + index * steps.len() / count) * step_bytes,
+                    let distance = match (tiles.len(), self.weights.format) {
+                        (1, Format::Integers(layout)) if layout.bits < 8 => PACKED_LOOKAHEAD_BYTES,
+                        (1, Format::Integers(_)) => LOOKAHEAD_BYTES * rows.len(),
+                        (1, _) => LOOKAHEAD_BYTES,
+                        (count, _) => (self.steps + index * steps.len() / count) * step_bytes,
                     };
                     let ahead = [Prefetch::new(weights.wrapping_add(distance), tiles.len())];
                     let out = [self.out.from(rows.start, panel * I::PANEL_WIDTH)];
@@ -209,6 +204,9 @@ impl<I: Isa> Product<'_, I> {
             Format::Floats(Precision::Bf16) => in_format!(Format::Floats(Precision::Bf16), 0),
             Format::Floats(Precision::F16) => in_format!(Format::Floats(Precision::F16), 0),
             Format::Floats(Precision::F32) => in_format!(Format::Floats(Precision::F32), 0),
+            Format::Shorts(chunk) if const { I::PREFERS_SHORTS && STREAMS == 1 } => {
+                in_format!(Format::Shorts(chunk), 0)
+            }
             Format::Integers(layout) if const { ROWS <= I::INTEGER_ROWS && STREAMS == 1 } => {
                 match layout.bits {
                     4 => in_format!(Format::Integers(layout), 4),
@@ -217,7 +215,7 @@ impl<I: Isa> Product<'_, I> {
                     _ => in_format!(Format::Integers(layout), 8),
                 }
             }
-            Format::Integers(_) => unreachable!("a tile of {ROWS} rows of integers"),
+            _ => unreachable!("a tile of {ROWS} rows of integers"),
         }
     }
 
@@ -309,8 +307,8 @@ impl<I: Isa> Product<'_, I> {
                     quantized::multiply::<I, ROWS, BITS>((self.isa, layout), sums, x, weights, steps, ahead)
                 }
                 _ if const { BITS > 0 } => {}
-                Format::Floats(Precision::Bf16) if I::DOTS_PAIRS => {
-                    tile.dot_pairs(x.cast(), panel.cast(), steps, ahead)
+                Format::Shorts(chunk) => {
+                    shorts::multiply((self.isa, chunk), &mut tile.sums, x, panel.cast(), steps, ahead)
                 }
                 Format::Floats(Precision::Bf16) => tile.multiply_pairs(x, panel.cast(), steps, ahead),
                 Format::Floats(Precision::F16) => tile.multiply(x, panel.cast::<f16>(), 2 * steps, ahead),

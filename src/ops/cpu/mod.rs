@@ -12,14 +12,16 @@ mod limits;
 mod linear;
 mod memory;
 mod packed;
-mod partial;
 mod quantize;
 mod quantized;
 mod rows;
 mod scan;
+mod shorts;
 #[cfg(test)]
 mod tests;
 mod tile;
+#[cfg(target_arch = "x86_64")]
+mod x86;
 
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -27,7 +29,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail, ensure};
 use candle_core::{Device, Storage, Tensor};
-use half::f16;
 
 use self::cache::Cache;
 use self::kernels::Kernels;
@@ -117,6 +118,7 @@ impl Ops for Cpu {
     type Cache = Cache;
 
     const QUANTIZES: bool = true;
+    const ROUNDS_SOFTMAX: bool = true;
 
     fn device(&self) -> &Device {
         &Device::Cpu
@@ -145,15 +147,12 @@ impl Ops for Cpu {
         Ok(())
     }
 
-    fn export_block(&self, cache: &Cache, block: BlockId) -> Result<Vec<f16>> {
-        Ok(cache.block(block).to_vec())
+    fn export_block(&self, cache: &Cache, block: BlockId) -> Result<Vec<u8>> {
+        Ok(bytemuck::cast_slice(cache.block(block)).to_vec())
     }
 
-    fn import_block(&self, cache: &mut Cache, block: BlockId, values: &[f16]) -> Result<()> {
-        let block = cache.block_mut(block);
-        ensure!(values.len() == block.len(), "the KV block is of another size");
-        block.copy_from_slice(values);
-        Ok(())
+    fn import_block(&self, cache: &mut Cache, block: BlockId, bytes: &[u8]) -> Result<()> {
+        cache.import_block(block, bytes)
     }
 
     fn lookup(&self, table: &Packed, rows: &Tensor) -> Result<Tensor> {
@@ -252,10 +251,7 @@ impl Ops for Cpu {
             "attention over {rows} rows was given {:?}",
             qkv.shape()
         );
-        let values = with_values(qkv, |qkv| {
-            cache.write(&self.workers, qkv, layer.layer, runs);
-            Ok(self.kernels.attend(&self.workers, qkv, cache, layer, runs))
-        })?;
+        let values = with_values(qkv, |qkv| Ok(self.kernels.attend(&self.workers, qkv, cache, layer, runs)))?;
         Ok(Tensor::from_vec(values, (rows, cache.heads.query_width()), &Device::Cpu)?)
     }
 }

@@ -1,7 +1,8 @@
 //! Weight matrices repacked into panels that a product reads in order.
 //!
 //! A panel holds the weights of a tile's width of outputs, ordered by input and then by output.
-//! In bf16 the unit is the pair of weights for two consecutive inputs; for integers, see [`Layout`].
+//! In bf16 and in shorts the unit is the pair of weights for two consecutive inputs; for fewer bits,
+//! see [`Layout`].
 
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
@@ -15,7 +16,8 @@ use super::kernels::Kernels;
 use super::layout::Layout;
 use super::memory::{Arena, Buffer};
 use super::quantize::importance;
-use crate::ops::{Matrix, Precision, Quantization, Workers};
+use super::shorts;
+use crate::ops::{Matrix, Precision, Quantization, Workers, with_aligned};
 
 /// Bytes read from the file at a time: few calls, and still within a core's cache.
 const READ_BYTES: usize = 256 << 10;
@@ -24,6 +26,8 @@ const READ_BYTES: usize = 256 << 10;
 pub enum Format {
     /// As stored in the file.
     Floats(Precision),
+    /// Rounded from bf16, with a step for each chunk of this many inputs.
+    Shorts(usize),
     Integers(Layout),
 }
 
@@ -33,6 +37,7 @@ impl Format {
     pub fn step(self) -> (usize, usize) {
         match self {
             Self::Floats(precision) => (2, 2 * precision.bytes()),
+            Self::Shorts(chunk) => (chunk, 2 * chunk + 4),
             Self::Integers(layout) => (layout.inputs(), layout.bytes()),
         }
     }
@@ -97,11 +102,20 @@ impl Packer<'_> {
         // Eight bits hold a block type that has no layout here with next to no further loss.
         let layout = quantization.or(blocks.map(|_| Quantization::Q8)).map(Layout::of);
         let layout = layout.filter(|layout| inputs.is_multiple_of(layout.inputs()));
-        let format = layout.map_or(Format::Floats(precision), Format::Integers);
+        let chunk =
+            shorts::chunk_of(inputs).filter(|_| precision == Precision::Bf16 && kernels.prefers_shorts());
+        let format =
+            layout.map(Format::Integers).or(chunk.map(Format::Shorts)).unwrap_or(Format::Floats(precision));
         let importance = importance(matrix.mean_squares(), inputs);
         let pack = |rows: &[u8], panel: &mut [u8]| match format {
             Format::Floats(Precision::F16) => transpose::<u16>(rows, panel, row_bytes, width),
             Format::Floats(_) => transpose::<u32>(rows, panel, row_bytes, width),
+            Format::Shorts(chunk) => {
+                let words = inputs / chunk * (chunk / 2 + 1);
+                let mut rounded = vec![0.0; rows.len() / row_bytes * words];
+                kernels.round_weights(bytemuck::cast_slice(rows), chunk, &mut rounded);
+                transpose::<u32>(bytemuck::cast_slice(&rounded), panel, 4 * words, width);
+            }
             Format::Integers(layout) => {
                 let (rows, mut floats) = (precision.widen(rows), vec![0.0f32; inputs * width]);
                 transpose::<u32>(
@@ -132,13 +146,13 @@ impl Packer<'_> {
         let outcome = Mutex::new(Ok(()));
         self.workers.for_each(pieces.zip((0..).step_by(rows_per_read)), |(piece, first)| {
             let rows = first..outputs.min(first + rows_per_read);
-            let mut aligned = vec![0u32; (rows.len() * row_bytes).div_ceil(4)];
-            let stored = &mut bytemuck::cast_slice_mut(&mut aligned)[..rows.len() * row_bytes];
-            if let Err(error) = read(rows, stored) {
-                *outcome.lock().unwrap_or_else(PoisonError::into_inner) = Err(error);
-            }
-            let panels = piece.chunks_mut(width * packed_row_bytes);
-            stored.chunks(width * row_bytes).zip(panels).for_each(|(rows, panel)| pack(rows, panel));
+            with_aligned(rows.len() * row_bytes, |stored| {
+                if let Err(error) = read(rows, stored) {
+                    *outcome.lock().unwrap_or_else(PoisonError::into_inner) = Err(error);
+                }
+                let panels = piece.chunks_mut(width * packed_row_bytes);
+                stored.chunks(width * row_bytes).zip(panels).for_each(|(rows, panel)| pack(rows, panel));
+            });
         });
         outcome.into_inner().unwrap_or_else(PoisonError::into_inner)?;
         Ok(Panels { format, outputs, inputs, width, bytes })
@@ -178,6 +192,12 @@ impl Panels {
             }
             Format::Floats(Precision::F16) => out.extend(units::<f16>(panel, width, column).map(f32::from)),
             Format::Floats(Precision::F32) => out.extend(units::<f32>(panel, width, column)),
+            Format::Shorts(chunk) => {
+                for words in Vec::from_iter(units::<f32>(panel, width, column)).chunks_exact(chunk / 2 + 1) {
+                    let integers = &bytemuck::cast_slice::<_, i16>(words)[..chunk];
+                    out.extend(integers.iter().map(|&integer| f32::from(integer) * words[chunk / 2]));
+                }
+            }
             Format::Integers(layout) => {
                 let groups = panel.chunks_exact(layout.bytes() * width);
                 out.extend(groups.flat_map(|group| layout.weights(group, column)));

@@ -91,6 +91,8 @@ pub unsafe fn multiply<I: Isa, const ROWS: usize, const BITS: usize>(
     let (simd, x, vectors) = (isa.simd(), x.rows::<ROWS>(), I::PANEL_VECTORS);
     // Only 6 bits have a scale for each half of a block, and their sums fill 16 bits by then too.
     let (halves, blocks) = (if BITS == 6 { 2 } else { 1 }, layout.inputs() / BLOCK);
+    // Unpacking spaces the loads out, so a lone row leaves the first level's miss buffers free.
+    let is_far = I::FETCHES_FAR && (BITS == 8 || ROWS > 1);
     let mut headers = [Header::<I> { factors: [simd.splat_f32s(0.0); 2], quads: [simd.splat_u32s(0); 4] };
         MAX_TILE_VECTORS];
     for block in 0..groups * blocks {
@@ -101,7 +103,7 @@ pub unsafe fn multiply<I: Isa, const ROWS: usize, const BITS: usize>(
                 for vector in 0..vectors {
                     headers[vector].read::<BITS>(isa, layout, weights, vector);
                 }
-                ahead.after_reading::<I>(layout.header_bytes() * I::PANEL_WIDTH);
+                ahead.advance(layout.header_bytes() * I::PANEL_WIDTH, is_far);
                 weights = weights.add(layout.header_bytes() * I::PANEL_WIDTH);
             }
             let words = Grid::new(weights.cast::<u32>(), I::PANEL_WIDTH);
@@ -110,7 +112,7 @@ pub unsafe fn multiply<I: Isa, const ROWS: usize, const BITS: usize>(
             let mut dots = [[simd.splat_u32s(0); MAX_TILE_VECTORS]; ROWS];
             unrolled!(TURN in [0, 1, 2, 3, 4, 5, 6, 7] {
                 if const { TURN.is_multiple_of(2) } {
-                    ahead.after_reading::<I>(BITS * I::PANEL_WIDTH);
+                    ahead.advance(BITS * I::PANEL_WIDTH, is_far);
                 }
                 let mut levels = dots[0];
                 for vector in 0..vectors {

@@ -1,4 +1,4 @@
-//! The register tile behind every product: linear layers, attention scores and weighted values.
+//! The register tile behind products of floats, and what the integer tiles share with it.
 //!
 //! Each output element has one accumulator, which takes its terms in order of depth. So its value
 //! does not depend on the tile's height, on the thread, or on where the depth is cut.
@@ -90,24 +90,30 @@ impl Prefetch {
 
     #[inline(always)]
     pub fn after_reading<I: Isa>(&mut self, bytes: usize) {
+        self.advance(bytes, I::FETCHES_FAR);
+    }
+
+    /// With `is_far`, fetches only into the second-level cache.
+    #[inline(always)]
+    pub fn advance(&mut self, bytes: usize, is_far: bool) {
         let lines = bytes.div_ceil(CACHE_LINE);
-        self.fetch::<I>(0);
+        self.fetch(0, is_far);
         if self.step * lines > CACHE_LINE {
             for line in 1..lines {
-                self.fetch::<I>(line * self.step);
+                self.fetch(line * self.step, is_far);
             }
         }
         self.next = self.next.wrapping_add(self.step * bytes / CACHE_LINE);
     }
 
     #[inline(always)]
-    fn fetch<I: Isa>(&self, _offset: usize) {
+    fn fetch(&self, _offset: usize, _is_far: bool) {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: SSE is part of x86-64, and a prefetch may name any address.
         unsafe {
             use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T2, _mm_prefetch};
             let line = self.next.wrapping_add(_offset).cast();
-            if I::FETCHES_FAR { _mm_prefetch::<_MM_HINT_T2>(line) } else { _mm_prefetch::<_MM_HINT_T0>(line) }
+            if _is_far { _mm_prefetch::<_MM_HINT_T2>(line) } else { _mm_prefetch::<_MM_HINT_T0>(line) }
         }
     }
 }
@@ -144,6 +150,7 @@ macro_rules! for_steps {
         }
     };
 }
+pub(super) use for_steps;
 
 /// A number format that the right side of a product is widened from.
 pub trait Element: Copy {
@@ -179,8 +186,7 @@ pub struct Tile<I: Isa, const ROWS: usize> {
     pub sums: [[Floats<I>; MAX_TILE_VECTORS]; ROWS],
 }
 
-// Indexed loops with constant bounds are what the compiler unrolls most reliably.
-#[expect(clippy::needless_range_loop)]
+#[expect(clippy::needless_range_loop, reason = "indexed loops with constant bounds unroll most reliably")]
 impl<I: Isa, const ROWS: usize> Tile<I, ROWS> {
     #[inline(always)]
     pub fn zero(isa: I, vectors: usize) -> Self {
@@ -258,32 +264,6 @@ impl<I: Isa, const ROWS: usize> Tile<I, ROWS> {
                         factors[vector] = self.isa.split_pairs(both)[half];
                     }
                     self.add_outer_product(left, 2 * step + half, factors);
-                }
-            }
-        });
-    }
-
-    /// As `multiply_pairs`, where `left` holds bf16 pairs too.
-    #[inline(always)]
-    pub unsafe fn dot_pairs(
-        &mut self,
-        left: Grid<u32>,
-        right: Grid<u32>,
-        pairs: usize,
-        ahead: &mut Prefetch,
-    ) {
-        let (simd, left) = (self.isa.simd(), left.rows::<ROWS>());
-        let mut factors = [simd.splat_u32s(0); MAX_TILE_VECTORS];
-        for_steps!(step in pairs, ahead by self.vectors * size_of::<Pairs<I>>(), {
-            for vector in 0..self.vectors {
-                // SAFETY: see `Tile`.
-                factors[vector] = unsafe { right.at(step, vector * I::LANES).cast::<Pairs<I>>().read_unaligned() };
-            }
-            for row in 0..ROWS {
-                // SAFETY: see `Tile`.
-                let pair = simd.splat_u32s(unsafe { left[row].add(step).read() });
-                for vector in 0..self.vectors {
-                    self.sums[row][vector] = self.isa.dot_pairs(self.sums[row][vector], factors[vector], pair);
                 }
             }
         });

@@ -145,16 +145,21 @@ impl<R: Runtime> Ops for Cuda<R> {
         self.copy_words(&cache.block(from)?, &cache.block(to)?)
     }
 
-    fn export_block(&self, cache: &Cache, block: BlockId) -> Result<Vec<f16>> {
+    fn export_block(&self, cache: &Cache, block: BlockId) -> Result<Vec<u8>> {
         // candle downloads all of a view's storage, so the block is copied out first.
         let block = cache.block(block)?;
         let copy = self.runtime.allocate(block.shape().clone(), DType::U32)?;
         self.copy_words(&block, &copy)?;
         let narrow = |value: &bf16| f16::from_f32(value.to_f32()).clamp(f16::MIN, f16::MAX);
-        Ok(bytemuck::cast_slice(&self.runtime.download(&copy)?).iter().map(narrow).collect())
+        Ok(bytemuck::cast_slice(&self.runtime.download(&copy)?)
+            .iter()
+            .map(narrow)
+            .flat_map(f16::to_ne_bytes)
+            .collect())
     }
 
-    fn import_block(&self, cache: &mut Cache, block: BlockId, values: &[f16]) -> Result<()> {
+    fn import_block(&self, cache: &mut Cache, block: BlockId, bytes: &[u8]) -> Result<()> {
+        let values = super::finite_halves(bytes)?;
         let block = cache.block(block)?;
         ensure!(values.len() == 2 * block.elem_count(), "the KV block is of another size");
         let word = |pair: &[f16; 2]| bytemuck::cast(pair.map(|value| bf16::from_f32(value.to_f32())));

@@ -1,4 +1,5 @@
 mod integers;
+mod shorts;
 
 use proptest::prelude::*;
 
@@ -28,7 +29,7 @@ proptest! {
 
     #[test]
     fn every_level_matches_the_portable_ops(
-        pairs in 1..600usize,
+        pairs in prop_oneof![1..600usize, (1..150usize).prop_map(|turns| 4 * turns)],
         outputs in 1..150usize,
         heads in heads(),
         window in window(),
@@ -44,7 +45,7 @@ proptest! {
     fn a_product_has_the_same_bits_alone_and_in_any_batch(
         pairs in prop_oneof![1..900usize, (1..130usize).prop_map(|blocks| 16 * blocks)],
         quantization in prop::sample::select(vec![None, Some(Quantization::Q8), Some(Quantization::Q4)]),
-        rows in 1..120usize,
+        rows in prop_oneof![3 => 1..120usize, 1 => 185..200usize],
         precision in prop::sample::select(Precision::ALL.to_vec()),
     ) {
         let x = synthetic(rows, 2 * pairs, 0, &Device::Cpu).unwrap();
