@@ -24,12 +24,12 @@ fn piped(arguments: &[&str], input: &str) -> String {
 fn run_prints_what_the_server_would_answer() {
     let server = Server::start(SMOLLM2, &[]);
     let run = |more: &[&str], input| {
-        let flags = "--seed 3 --max-tokens 12 --temperature 0.9 --presence-penalty -0.5 --stop ! --stop ? --ignore-eos \
+        let flags = "--seed 3 --max-tokens 12 --temperature 0.9 --presence-penalty -0.5 --stop ! --stop --- --ignore-eos \
             --stop-token-ids 7,8 --logit-bias {\"28\":-9} --logits-processors dry";
         piped(&[&["run", SMOLLM2], more, &flags.split(' ').collect::<Vec<_>>()].concat(), input)
     };
     let fields = json!({
-        "seed": 3, "max_tokens": 12, "temperature": 0.9, "presence_penalty": -0.5, "stop": ["!", "?"], "ignore_eos": true,
+        "seed": 3, "max_tokens": 12, "temperature": 0.9, "presence_penalty": -0.5, "stop": ["!", "---"], "ignore_eos": true,
         "stop_token_ids": [7, 8], "logit_bias": {"28": -9}, "logits_processors": ["dry"],
     });
     let served = |path, more| server.generate(path, &with(&fields, more)).choices;
@@ -43,12 +43,12 @@ fn run_prints_what_the_server_would_answer() {
     );
 
     let reply: Value =
-        run(&["Hi", "--system", "Be brief.", "--regex", "[0-9]{3}", "--json", "--logprobs", "2"], "")
+        run(&["Hi", "--system", "Be brief.", "--regex", "-?[0-9]{3}", "--json", "--logprobs", "2"], "")
             .parse()
             .unwrap();
     let messages = json!([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}]);
     let asked =
-        json!({"messages": messages, "guided_regex": "[0-9]{3}", "logprobs": true, "top_logprobs": 2});
+        json!({"messages": messages, "guided_regex": "-?[0-9]{3}", "logprobs": true, "top_logprobs": 2});
     assert_eq!(reply["choices"], server.post(CHAT, &with(&fields, asked)).json()["choices"]);
 }
 

@@ -54,7 +54,7 @@ impl Control {
             "integer" => arg.value_name("N").value_delimiter(is_list.then_some(',')),
             "number" => arg.value_name("X"),
             "object" => arg.value_name("JSON"),
-            _ => arg.value_name("TEXT"),
+            _ => arg.value_name("TEXT").allow_hyphen_values(true),
         }
     }
 }

@@ -44,7 +44,7 @@ pub struct RunFlags {
 #[derive(Args)]
 pub struct Asking {
     /// A system message
-    #[arg(long, value_name = "TEXT", conflicts_with = "raw")]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with = "raw")]
     pub system: Option<String>,
 
     /// An image to show with the first message; may be repeated
@@ -64,7 +64,7 @@ pub struct Asking {
     pub logprobs: Option<u32>,
 
     /// Make the output match a regex
-    #[arg(long, group = "constraint", help_heading = "Structured output")]
+    #[arg(long, allow_hyphen_values = true, group = "constraint", help_heading = "Structured output")]
     regex: Option<String>,
 
     /// Make it JSON that fits the JSON Schema in this file
@@ -76,7 +76,8 @@ pub struct Asking {
     grammar: Option<PathBuf>,
 
     /// Make it one of these; may be repeated
-    #[arg(long, value_name = "TEXT", group = "constraint", help_heading = "Structured output")]
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    #[arg(group = "constraint", help_heading = "Structured output")]
     choice: Option<Vec<String>>,
 
     /// Complete the match within --max-tokens
