@@ -32,7 +32,8 @@ pub struct Offer {
 /// The descriptions for the template, and the offer if calls are possible.
 pub fn read(service: &Service, body: &mut Body) -> Result<(Vec<Value>, Option<Offer>)> {
     let ToolFields { tools, tool_choice, parallel_tool_calls } = body.read()?;
-    let descriptions = tools.unwrap_or_default();
+    let mut descriptions = tools.unwrap_or_default();
+    descriptions.iter_mut().for_each(order_keys);
     let tools = descriptions.iter().enumerate().map(|(index, description)| {
         tool(description)
             .map_err(|problem| ApiError::invalid(&format!("tools[{index}]"), problem).param("tools"))
@@ -58,6 +59,21 @@ pub fn read(service: &Service, body: &mut Body) -> Result<(Vec<Value>, Option<Of
         return Ok((Vec::new(), None));
     };
     Ok((descriptions, Some(Offer { format, tools, choice, parallel: parallel_tool_calls.unwrap_or(true) })))
+}
+
+/// Templates print a description as it stands, so the client's order of keys would change the prompt.
+/// That of the schema stays, since the arguments are written in it.
+fn order_keys(description: &mut Value) {
+    let lead_with = |object: &mut Value, keys: &[&str]| {
+        let Some(members) = object.as_object_mut() else { return };
+        members.sort_keys();
+        let first = Vec::from_iter(keys.iter().filter_map(|&key| members.shift_remove_entry(key)));
+        *members = first.into_iter().chain(std::mem::take(members)).collect();
+    };
+    lead_with(description, &["type", "function"]);
+    if let Some(function) = description.get_mut("function") {
+        lead_with(function, &["name", "description", "parameters"]);
+    }
 }
 
 fn tool(description: &Value) -> Result<Tool, String> {

@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use crate::model::letters;
-use crate::server::Server;
-use crate::support::COMPLETIONS;
+use crate::server::{Server, Setup};
+use crate::support::{COMPLETIONS, user, with};
 
 #[test]
 fn counts_in_a_schema_may_have_a_point() {
@@ -25,6 +25,18 @@ fn a_grammar_may_have_a_byte_order_mark_and_crlf() {
     {
         assert_eq!(server.complete(json!({"guided_grammar": grammar})).text, "dc");
     }
+}
+
+#[test]
+fn the_order_of_a_tools_keys_does_not_reach_the_prompt() {
+    let setup = Setup::new(letters()).template("{{ tools | tojson }}");
+    let server = setup.flags(&["--tool-call-parser", "hermes"]).start();
+    let function = json!({"strict": true, "parameters": {}, "description": "d", "name": "f"});
+    let tools = json!([{"function": function, "type": "function"}]);
+    assert_eq!(
+        server.render(&with(&user("a"), json!({"tools": tools}))).0,
+        r#"[{"type": "function", "function": {"name": "f", "description": "d", "parameters": {}, "strict": true}}]"#
+    );
 }
 
 #[test]
