@@ -63,6 +63,9 @@ fn the_responses_route_shows_the_model_the_same_image() {
         json!({"input": [{"role": "user", "content": content}], "temperature": 0, "max_output_tokens": 20});
     let expected = server.generate(CHAT, &with(&shades(&[1]), limit)).choices.remove(0).text;
     assert_eq!(server.post("/v1/responses", &request).json()["output"][0]["content"][0]["text"], expected);
+    let content = json!([image, {"type": "input_image", "image_url": data_url(b"")}]);
+    let request = json!({"input": [{"role": "user", "content": content}]});
+    server.post("/v1/responses", &request).refuses("input", "the image is empty (image 2 of 2)");
 }
 
 #[test]

@@ -93,12 +93,10 @@ impl ImageReader {
         processor: &Processor,
         placeholder: &str,
         patience: &mut Duration,
-    ) -> Result<Picture> {
-        let file = self.file(&part.url, patience).map_err(|problem| part.refusal(problem))?;
+    ) -> Result<Picture, String> {
+        let file = self.file(&part.url, patience)?;
         let _turn = Handle::current().block_on(self.decoders.acquire());
-        processor
-            .read(&file, part.detail, placeholder, self.limits.pixels)
-            .map_err(|error| part.refusal(error))
+        processor.read(&file, part.detail, placeholder, self.limits.pixels).map_err(|error| error.to_string())
     }
 }
 
@@ -136,8 +134,11 @@ pub fn prompt(
         .map_err(|_| full(format!("{READERS} requests are reading their images")))?;
     // A slow host or a large image must not keep other requests from being prepared.
     body.without_turn(|ticket| {
-        for (part, after) in parts.into_iter().zip(around) {
-            let picture = reader.picture(&part, processor, &placeholder, &mut patience)?;
+        for (number, (part, after)) in (1..).zip(parts.into_iter().zip(around)) {
+            let picture = reader.picture(&part, processor, &placeholder, &mut patience);
+            // The part's path means nothing to callers that did not send `messages`.
+            let which = if count > 1 { format!(" (image {number} of {count})") } else { String::new() };
+            let picture = picture.map_err(|problem| part.refusal(problem + &which))?;
             let rows = (tiles.len() + picture.tiles.len()) * processor.rows_per_tile;
             if rows >= context {
                 let problem =
