@@ -31,7 +31,7 @@ impl Encoder {
             self.recall(tasks);
             let Some(task) = self.next_task(tasks) else { return };
             if let Err(failure) = contained(|| self.run_piece(model, task)) {
-                tracing::error!("{failure}");
+                failure.log();
                 task.outlet().fail(failure);
             }
         }

@@ -123,8 +123,19 @@ pub enum Failure {
     Sampling(#[from] SamplingError),
     #[error("the engine failed: {0}")]
     Fault(String),
+    #[error("the engine failed: {0}")]
+    Panic(String),
     #[error("the engine has stopped")]
     EngineStopped,
+}
+
+impl Failure {
+    /// A panic's message may quote the prompt, and its hook has logged the place.
+    pub(super) fn log(&self) {
+        if !matches!(self, Self::Panic(_)) {
+            tracing::error!("{self}");
+        }
+    }
 }
 
 impl From<anyhow::Error> for Failure {

@@ -109,7 +109,7 @@ impl Stepper {
         let is_alone = self.scheduler.running.len() == 1;
         let forks: Vec<_> = self.scheduler.running.iter_mut().flat_map(|task| task.forks.drain(..)).collect();
         if let (Err(failure), true) = (&outcome, is_alone) {
-            tracing::error!("{failure}");
+            failure.log();
             self.scheduler.running[0].outlet().fail(failure.clone());
         }
         self.scheduler.remove_ended();
@@ -199,6 +199,6 @@ pub(super) fn contained<T>(work: impl FnOnce() -> Result<T, Failure>) -> Result<
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let message =
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Failure::Fault(message.unwrap_or("a panic").to_owned()))
+        Err(Failure::Panic(message.unwrap_or("a panic").to_owned()))
     })
 }
