@@ -80,6 +80,11 @@ impl ApiError {
         Self { code: Some(code), ..self }
     }
 
+    /// Of a request that the engine has begun, and so has a log line of its own.
+    pub fn started(self) -> Self {
+        Self { was_started: true, ..self }
+    }
+
     /// The field at fault, and the message without its name.
     pub fn parts(&self) -> (Option<&str>, &str) {
         let problem = self.message.strip_prefix('`').and_then(|rest| Some(rest.split_once("`: ")?.1));
@@ -90,7 +95,8 @@ impl ApiError {
     pub fn renamed(self, from: &str, to: &str) -> Self {
         match self.parts() {
             (Some(param), problem) if param == from => {
-                Self { code: self.code, status: self.status, ..Self::invalid(to, problem) }
+                let Self { message, param, .. } = Self::invalid(to, problem);
+                Self { message, param, ..self }
             }
             _ => self,
         }
@@ -131,7 +137,7 @@ impl From<Failure> for ApiError {
             Failure::EngineStopped => Self::new(StatusCode::SERVICE_UNAVAILABLE, failure),
             _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, failure),
         };
-        Self { was_started: true, ..error }
+        error.started()
     }
 }
 

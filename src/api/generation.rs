@@ -81,6 +81,7 @@ impl<D: Dialect> Generation<D> {
     async fn whole<T: Send + 'static>(self, write: fn(Envelope<D::Fields>) -> T) -> Result<T> {
         let Self { mut reply, mut job } = self;
         while let Some(event) = job.next().await {
+            job.keep(&event)?;
             reply.absorb(event)?;
         }
         blocking(move || Ok(write(Envelope { kv_transfer_params: job.offer(), ..reply.whole() }))).await

@@ -7,7 +7,7 @@ use super::Service;
 use super::body::Admission;
 use super::error::Result;
 use super::transfer::{Offer, Transfer, offer, pull};
-use crate::engine::{Event, Events, Failure, Finish, PromptInput, Request};
+use crate::engine::{Event, Events, Failure, Finish, Output, PromptInput, Request};
 
 /// What one logprob takes while a reply is put together.
 const SCORE_BYTES: usize = 150;
@@ -20,6 +20,7 @@ pub struct Job {
     held: Option<Request>,
     events: Option<Events>,
     admission: Arc<Admission>,
+    reply_bytes: usize,
     id: String,
     prompts: Vec<PromptInput>,
     transfer: Transfer,
@@ -45,12 +46,11 @@ impl Job {
         let prompts: Vec<_> = request.prompts.iter().map(|prompt| prompt.input.clone()).collect();
         admission.ticket.enter(prompts.len())?;
         admission.ticket.hold(prompts.iter().map(PromptInput::bytes).sum())?;
-        if let Some(alternatives) = request.prompt_logprobs {
-            let rows = prompts.iter().map(PromptInput::rows).sum::<usize>() * request.search.choices();
-            admission.ticket.hold_reply(
-                rows.saturating_mul(alternatives.saturating_add(1)).saturating_mul(SCORE_BYTES),
-            )?;
-        }
+        let rows = prompts.iter().map(PromptInput::rows).sum::<usize>() * request.search.choices();
+        let scores =
+            request.prompt_logprobs.map_or(0, |others| rows.saturating_mul(others.saturating_add(1)));
+        let reply_bytes = scores.saturating_mul(SCORE_BYTES);
+        admission.ticket.hold_reply(reply_bytes, reply_bytes)?;
         let choices = prompts.len() * request.search.choices();
         // Scoring a prompt computes every row of it anyway.
         let (held, events) = if transfer.pulls() && request.prompt_logprobs.is_none() {
@@ -61,6 +61,7 @@ impl Job {
         Ok(Self {
             service: Arc::clone(service),
             admission,
+            reply_bytes,
             id: loggable(id).to_owned(),
             prompts,
             transfer,
@@ -101,6 +102,17 @@ impl Job {
             None => self.unfinished = 0,
         }
         event
+    }
+
+    /// Counts the scores of an event that is kept until the reply is whole.
+    pub fn keep(&mut self, event: &Event) -> Result<()> {
+        let Event::Output { output: Output { score: Some(score), .. }, .. } = event else { return Ok(()) };
+        let bytes = (1 + score.top.len()) * SCORE_BYTES;
+        self.reply_bytes += bytes;
+        self.admission.ticket.hold_reply(bytes, self.reply_bytes).map_err(|error| {
+            self.outcome = "error";
+            error.started()
+        })
     }
 
     /// The reply's `kv_transfer_params`, once every choice has finished.

@@ -20,6 +20,8 @@ use crate::json::OneOrMany;
 use crate::sampling::{Pipeline, SamplingParams};
 use crate::text::{StopStrings, TextRules, TokenId};
 
+/// Every chunk of a stream repeats the id.
+const MAX_ID_BYTES: usize = 2048;
 const MAX_CHOICES: i64 = 128;
 const MAX_STOP_STRINGS: usize = 32;
 const MAX_STOP_BYTES: usize = 64 << 10;
@@ -68,6 +70,14 @@ pub fn lower(service: &Service, body: &mut Body, route: Route) -> Result<(Reques
     } = body.read()?;
     let DeliveryFields { stream, stream_options, priority, request_id, cache_salt } = body.read()?;
     let sampling: SamplingFields = body.read()?;
+    let id = body.request_id.take().or(request_id);
+    let id = id.unwrap_or_else(|| format!("{:032x}", rand::random::<u128>()));
+    require!(
+        id.len() <= MAX_ID_BYTES,
+        "request_id",
+        "has {} bytes, and the limit is {MAX_ID_BYTES}",
+        id.len()
+    );
 
     let choices = within("n", n.unwrap_or(1), 1..=MAX_CHOICES)? as usize;
     service.limits.check_choices(route.prompts.len(), choices)?;
@@ -155,11 +165,7 @@ pub fn lower(service: &Service, body: &mut Body, route: Route) -> Result<(Reques
 
     let options = stream_options.unwrap_or_default();
     let delivery = Delivery {
-        id: body
-            .request_id
-            .take()
-            .or(request_id)
-            .unwrap_or_else(|| format!("{:032x}", rand::random::<u128>())),
+        id,
         streaming: is_streamed.then_some(Streaming {
             total_usage: options.include_usage == Some(true),
             running_usage: options.include_usage == Some(true)

@@ -19,9 +19,19 @@ pub struct Queue {
     max_bytes: usize,
     load: Mutex<Load>,
     is_closed: AtomicBool,
-    preparing_small: Arc<Semaphore>,
-    preparing_large: Arc<Semaphore>,
+    small: Turns,
+    large: Turns,
+}
+
+struct Turns {
     measuring: Arc<Semaphore>,
+    preparing: Arc<Semaphore>,
+}
+
+impl Turns {
+    fn new(at_once: usize) -> Self {
+        Self { measuring: Arc::new(Semaphore::new(at_once)), preparing: Arc::new(Semaphore::new(at_once)) }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -38,9 +48,8 @@ impl Queue {
             max_bytes,
             load: Mutex::default(),
             is_closed: AtomicBool::new(false),
-            preparing_small: Arc::new(Semaphore::new(PREPARING_SMALL)),
-            preparing_large: Arc::new(Semaphore::new(PREPARING_LARGE)),
-            measuring: Arc::new(Semaphore::new(PREPARING_LARGE)),
+            small: Turns::new(PREPARING_SMALL),
+            large: Turns::new(PREPARING_LARGE),
         })
     }
 
@@ -95,34 +104,43 @@ impl Ticket {
         Ok(())
     }
 
-    /// As [`Ticket::hold`], for memory that a small request can ask for. That is bounded even alone.
-    pub fn hold_reply(&self, bytes: usize) -> Result<()> {
+    /// As [`Ticket::hold`], for `more` of a reply's `total`. A small request can ask for any amount of
+    /// that, so it is bounded even alone.
+    pub fn hold_reply(&self, more: usize, total: usize) -> Result<()> {
         let limit = self.queue.max_bytes;
-        if bytes > limit.max(SMALL_BYTES) {
+        if total > limit.max(SMALL_BYTES) {
             let problem =
-                format!("the prompts' scores would take {bytes} bytes (--max-queue-size is {limit})");
+                format!("the scores would take at least {total} bytes (--max-queue-size is {limit})");
             return Err(ApiError::invalid(
                 "logprobs",
-                format!("{problem}; ask for fewer alternatives, prompts or choices"),
+                format!("{problem}; ask for fewer alternatives, tokens, prompts or choices"),
             ));
         }
-        self.hold(bytes)
+        self.hold(more)
     }
 
-    /// Waits for a turn to be measured against the limits, if the request is large. Such turns are
-    /// short, so that a refusal does not wait for others to be tokenized.
+    /// Waits for a turn to be measured against the limits, if the request may wait long to be prepared.
+    /// Such turns are short, so that a refusal does not wait for others to be tokenized or compiled.
     pub async fn measuring_turn(&self) -> Option<OwnedSemaphorePermit> {
-        if self.is_small() { None } else { Arc::clone(&self.queue.measuring).acquire_owned().await.ok() }
+        let turns = self.turns();
+        if self.is_small() && turns.preparing.available_permits() > 0 {
+            return None;
+        }
+        Arc::clone(&turns.measuring).acquire_owned().await.ok()
+    }
+
+    /// Waits for a turn to be prepared.
+    pub async fn turn(&self) -> Option<OwnedSemaphorePermit> {
+        Arc::clone(&self.turns().preparing).acquire_owned().await.ok()
     }
 
     fn is_small(&self) -> bool {
         self.loads()[1].bytes <= SMALL_BYTES
     }
 
-    /// Waits for a turn to be prepared. Large requests take turns among themselves.
-    pub async fn turn(&self) -> Option<OwnedSemaphorePermit> {
-        let turns = if self.is_small() { &self.queue.preparing_small } else { &self.queue.preparing_large };
-        Arc::clone(turns).acquire_owned().await.ok()
+    /// Large requests take turns among themselves.
+    fn turns(&self) -> &Turns {
+        if self.is_small() { &self.queue.small } else { &self.queue.large }
     }
 
     fn loads(&self) -> [MutexGuard<'_, Load>; 2] {

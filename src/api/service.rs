@@ -113,8 +113,8 @@ pub type Measure = fn(&Service, &mut Body) -> Result<()>;
 impl Ready {
     /// Parses the body and runs `prepare` on it, on a thread that may take its time.
     ///
-    /// A large body may wait long for its turn, so it first passes `measure`, which refuses only what
-    /// `prepare` would.
+    /// A body that may wait long for its turn first passes `measure`, which refuses only what `prepare`
+    /// would.
     pub async fn prepare<T: Send + 'static>(
         &self,
         mut body: RawBody,

@@ -82,6 +82,9 @@ fn prompts_choices_and_schemas_have_their_limits() {
     post(json!({"prompt": "a".repeat(101)})).refuses("prompt", "--max-prompt-size");
     server.post(CHAT, &user(&"a".repeat(101))).refuses("messages", "has 101 bytes");
     post(json!({"stop": "a".repeat((64 << 10) + 1)})).refuses("stop", "65536 bytes");
+    post(json!({"request_id": "a".repeat(2049)})).refuses("request_id", "2048");
+    let header = [("X-Request-Id", &*"a".repeat(2049))];
+    server.send(COMPLETIONS, &header, short(json!({})).to_string().as_bytes()).refuses("request_id", "2048");
     post(json!({"guided_regex": "a".repeat(48)})).json();
     let schema = json!({"const": "a".repeat(50)});
     for (param, value) in [
@@ -109,7 +112,17 @@ fn a_small_request_cannot_ask_for_more_scores_than_the_queue_may_hold() {
 }
 
 #[test]
-fn a_large_body_past_a_limit_is_refused_while_others_have_every_turn_to_be_prepared() {
+fn generated_scores_count_against_the_queue_unless_they_are_streamed() {
+    let server = limited(&["--max-queue-size", "1MB"]);
+    let scored = |n| short(json!({"max_tokens": 100, "logprobs": 19, "n": n}));
+    server.post(COMPLETIONS, &scored(3)).json();
+    server.post(COMPLETIONS, &scored(4)).refuses("logprobs", "--max-queue-size");
+    eventually(|| server.stats() == Default::default());
+    assert!(rest(server.started(&scored(4))).contains("[DONE]"));
+}
+
+#[test]
+fn a_body_past_a_limit_is_refused_while_others_have_every_turn_to_be_prepared() {
     let (preparing, gate) = (Arc::new(AtomicUsize::new(0)), Arc::new(OnceLock::new()));
     let (mut setup, count, opened) = (Setup::new(letters()), Arc::clone(&preparing), Arc::clone(&gate));
     #[derive(Clone)]
@@ -124,17 +137,13 @@ fn a_large_body_past_a_limit_is_refused_while_others_have_every_turn_to_be_prepa
     });
     let setup = setup.flags(&["--max-json-depth", "3", "--max-schema-size", "50B"]);
     let server = setup.flags(&["--max-prompt-size", "100B", "--max-choices", "2"]).start();
-    let large = |fields| with(&short(json!({"user": "x".repeat(100_000)})), fields);
-    let _slow = [(); 2].map(|()| server.open(COMPLETIONS, &large(json!({"logits_processors": ["slow"]}))));
-    eventually(|| preparing.load(SeqCst) == 2);
-    names(&server.post(COMPLETIONS, &large(json!({"x": [[[1]]]}))), 400, "--max-json-depth");
-    names(
-        &server.post(COMPLETIONS, &large(json!({"guided_regex": "a".repeat(60)}))),
-        400,
-        "--max-schema-size",
-    );
+    let padded = |len, fields| with(&short(json!({"user": "x".repeat(len)})), fields);
+    let slow = |len| server.open(COMPLETIONS, &padded(len, json!({"logits_processors": ["slow"]})));
+    let _slow = ([100_000; 2].map(slow), [0; 8].map(slow));
+    eventually(|| preparing.load(SeqCst) == 10);
     let text = "a".repeat(101);
     for (path, fields, param, flag) in [
+        (COMPLETIONS, json!({"guided_regex": "a".repeat(60)}), "guided_regex", "--max-schema-size"),
         (COMPLETIONS, json!({"prompt": ["a", text]}), "prompt", "--max-prompt-size"),
         (COMPLETIONS, json!({"suffix": &text[1..]}), "prompt", "--max-prompt-size"),
         (COMPLETIONS, json!({"prompt": [[1], [2], [3]]}), "prompt", "--max-choices"),
@@ -145,7 +154,12 @@ fn a_large_body_past_a_limit_is_refused_while_others_have_every_turn_to_be_prepa
         ("/tokenize", json!({"prompt": text}), "prompt", "--max-prompt-size"),
         ("/tokenize", with(&user(&text), json!({"prompt": null})), "messages", "--max-prompt-size"),
     ] {
-        server.post(path, &large(fields)).refuses(param, flag);
+        for len in [0, 100_000] {
+            server.post(path, &padded(len, fields.clone())).refuses(param, flag);
+        }
+    }
+    for len in [0, 100_000] {
+        names(&server.post(COMPLETIONS, &padded(len, json!({"x": [[[1]]]}))), 400, "--max-json-depth");
     }
     gate.set(()).unwrap();
 }
@@ -224,7 +238,7 @@ fn a_client_that_never_finishes_its_headers_or_its_body_is_dropped() {
 fn a_client_that_stops_reading_is_dropped() {
     let server = Setup::new(letters()).blocks(1 << 18).flags(&["--write-timeout", "0.2"]).start();
     let _stalled =
-        server.started(&json!({"prompt": "a", "max_tokens": 1 << 20, "request_id": "x".repeat(20_000)}));
+        server.started(&json!({"prompt": "a", "max_tokens": 1 << 20, "request_id": "x".repeat(2048)}));
     eventually(|| server.metric(r#"vllm:request_success_total{finished_reason="abort"}"#) == 1.0);
     eventually(|| server.stats() == Default::default());
 }
