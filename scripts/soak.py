@@ -9,18 +9,20 @@ prompts are read by a second replica and pulled from it. Linux only.
 import argparse
 import itertools
 import random
+import re
 import statistics
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
-from calls import KEY, SMALL_MODEL, Failed, choices, free_port, memory, metrics, opened, post, verdict
+from calls import KEY, Failed, choices, free_port, memory, metrics, opened, post, read, verdict
 from serving import Server, serving
 from soak_requests import request
 
+MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 # The model has no tool format of its own.
-FLAGS = (SMALL_MODEL, "--api-key", KEY, "--tool-call-parser", "hermes", "--max-model-len", "1024")
+FLAGS = (MODEL, "--api-key", KEY, "--tool-call-parser", "hermes", "--max-model-len", "1024")
 SMALL_CACHE = ("--kv-cache-size", "48MiB")
 WARM_UP_SHARE = 0.2
 MEMORY_WINDOWS = 8
@@ -72,6 +74,12 @@ def is_empty(server: Server) -> bool:
     return False
 
 
+def failures(server: Server) -> float:
+    """By the server's own count, which includes the requests that were abandoned unread."""
+    series = r'^\S*(?:finished_reason="error"|status="5\d\d")\S* (\S+)$'
+    return sum(map(float, re.findall(series, read(server.url, "/metrics"), re.MULTILINE)))
+
+
 def soak(traffic: Traffic, clients: int) -> dict[str, bool]:
     sizes = []
     with ThreadPoolExecutor(clients) as pool:
@@ -93,6 +101,7 @@ def soak(traffic: Traffic, clients: int) -> dict[str, bool]:
         f"{len(traffic.replies)} served, {len(traffic.abandoned)} abandoned, the slowest in "
         f"{max(traffic.waits):.0f} s; failed or stuck: {traffic.faults[:5]}": not traffic.faults,
         f"{preemptions:.0f} preemptions, and {pulled:.0f} tokens pulled": preemptions > 0 and pulled > 0,
+        "neither replica counts a failure": failures(traffic.server) + failures(traffic.prefill) == 0,
         "every block came back": is_empty(traffic.server) and is_empty(traffic.prefill),
         f"memory after warm-up is flat: {[round(level) for level in levels]} MiB": (
             max(levels) <= min(levels) * (1 + MEMORY_TOLERANCE)

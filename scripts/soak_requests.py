@@ -1,15 +1,18 @@
-"""The soak's traffic: seeded requests that mix every feature of a text model. Not run by itself."""
+"""The soak's traffic: seeded requests that mix every feature. Not run by itself."""
 
 import base64
 import io
 import random
 import struct
 import zipfile
+import zlib
 
 from calls import CHAT, COMPLETIONS, Json
 
 # Of the soak's model, for prompt embeddings.
 HIDDEN_SIZE = 576
+# Of chats. An image costs as much as 1,000 tokens.
+IMAGE_SHARE = 0.08
 WORDS = [
     "harbour",
     "lamp",
@@ -37,10 +40,14 @@ def request(number: int) -> tuple[str, Json]:
     body |= dice.choice(_samplers(dice))
     rare = ["tools", "beams", "scoring", "embeds", "responses"]
     kind = dice.choice(["completion"] * 10 + ["chat"] * 8 + rare * 2 + ["crowd"])
-    messages = [{"role": "user", "content": text}]
+    messages: list[Json] = [{"role": "user", "content": text}]
     if kind == "responses":
         return "/v1/responses", body | {"input": text, "max_output_tokens": length}
     body["max_tokens"] = length
+    if kind == "chat" and dice.random() < IMAGE_SHARE:
+        seed = dice.choice([number, dice.randrange(4)])  # Half are new, and half remembered.
+        image = {"type": "image_url", "image_url": {"url": _image(seed), "detail": "low"}}
+        messages = [{"role": "user", "content": [image, {"type": "text", "text": text}]}]
     if kind == "chat":
         return CHAT, body | dice.choice(_endings(dice)) | {"messages": messages, "logprobs": True}
     if kind == "tools":
@@ -101,6 +108,25 @@ def _schema(dice: random.Random) -> Json:
         "required": [*properties],
         "additionalProperties": False,
     }
+
+
+def _image(seed: int, side: int = 48) -> str:
+    """A PNG of noise, as a data URL."""
+
+    def chunk(data: bytes) -> bytes:
+        return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
+
+    dice = random.Random(seed)
+    rows = b"".join(b"\0" + dice.randbytes(3 * side) for _ in range(side))
+    chunks = [
+        b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0),
+        b"IDAT" + zlib.compress(rows),
+        b"IEND",
+    ]
+    return (
+        "data:image/png;base64,"
+        + base64.b64encode(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks))).decode()
+    )
 
 
 def _embeddings(dice: random.Random, rows: int) -> str:
