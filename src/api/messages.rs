@@ -8,6 +8,7 @@ use super::Service;
 use super::body::Body;
 use super::error::{ApiError, Result, require};
 use super::images::{self, ImagePart};
+use super::tools::order_keys;
 use crate::chat::{ChatError, Content, Conversation, Ending, Message, Part, PastCall, Role, Thinking};
 use crate::engine::PromptInput;
 
@@ -74,7 +75,8 @@ pub fn measure(service: &Service, body: &mut Body) -> Result<()> {
     read(service, body, Vec::new()).map(drop)
 }
 
-fn read(service: &Service, body: &mut Body, tools: Vec<Value>) -> Result<Checked> {
+fn read(service: &Service, body: &mut Body, mut tools: Vec<Value>) -> Result<Checked> {
+    tools.iter_mut().for_each(order_keys);
     let ConversationFields {
         messages,
         add_generation_prompt,

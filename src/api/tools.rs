@@ -32,8 +32,7 @@ pub struct Offer {
 /// The descriptions for the template, and the offer if calls are possible.
 pub fn read(service: &Service, body: &mut Body) -> Result<(Vec<Value>, Option<Offer>)> {
     let ToolFields { tools, tool_choice, parallel_tool_calls } = body.read()?;
-    let mut descriptions = tools.unwrap_or_default();
-    descriptions.iter_mut().for_each(order_keys);
+    let descriptions = tools.unwrap_or_default();
     let tools = descriptions.iter().enumerate().map(|(index, description)| {
         tool(description)
             .map_err(|problem| ApiError::invalid(&format!("tools[{index}]"), problem).param("tools"))
@@ -63,7 +62,7 @@ pub fn read(service: &Service, body: &mut Body) -> Result<(Vec<Value>, Option<Of
 
 /// Templates print a description as it stands, so the client's order of keys would change the prompt.
 /// That of the schema stays, since the arguments are written in it.
-fn order_keys(description: &mut Value) {
+pub fn order_keys(description: &mut Value) {
     let lead_with = |object: &mut Value, keys: &[&str]| {
         let Some(members) = object.as_object_mut() else { return };
         members.sort_keys();

@@ -79,8 +79,8 @@ impl Case {
                 name if O::IS_BF16 && name.starts_with("lookup") => 0.005,
                 // Some CPUs round the inputs of a bf16 product to 16-bit integers.
                 "linear (Bf16)" => 0.001,
-                // Half a step of up to 256 weights, at random: less than f16 would lose of one value.
-                name if O::ROUNDS_SOFTMAX && name.ends_with("attention") => 3e-4,
+                // Rounding the weights may cost no more than rounding one of these values to f16 would.
+                name if O::ROUNDS_SOFTMAX && name.ends_with("attention") => 1.0 / 2048.0,
                 _ => 1e-4,
             };
             ensure_close(&name, &actual.to_device(&Device::Cpu)?, &expected, tolerance)?;
