@@ -69,7 +69,7 @@ fn main() -> Result<()> {
     parts.iter().filter(|(name, _)| runs_all || is_given(name)).try_for_each(|(_, part)| part(&cpu, &limits))
 }
 
-/// The arithmetic limit is that of floats, which integer weights can pass.
+/// The arithmetic limit is that of bf16 weights, which quantized ones can pass.
 fn linear(cpu: &Cpu, limits: &Limits) -> Result<()> {
     let (q8, q4) = (Some(Quantization::Q8), Some(Quantization::Q4));
     let cases = [

@@ -77,7 +77,7 @@ impl Case {
                 // Both sides of each product are rounded.
                 name if O::IS_BF16 && name.starts_with("linear") => 0.03,
                 name if O::IS_BF16 && name.starts_with("lookup") => 0.005,
-                // Some CPUs round the inputs of a bf16 product to 16-bit integers.
+                // Most CPUs round the inputs of a bf16 product to 16-bit integers.
                 "linear (Bf16)" => 0.001,
                 // Rounding the weights may cost no more than rounding one of these values to f16 would.
                 name if O::ROUNDS_SOFTMAX && name.ends_with("attention") => 1.0 / 2048.0,

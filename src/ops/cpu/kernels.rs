@@ -113,27 +113,29 @@ impl<I: Isa> Kernels for I {
 
     fn burn_arithmetic(&self, rounds: usize) -> usize {
         // Enough independent chains to hide the instruction's latency.
-        const CHAINS: usize = 14;
+        const CHAINS: usize = 12;
         let simd = self.simd();
         vectorized!(self, {
-            let mut sums = black_box([simd.splat_f32s(1.0); CHAINS]);
-            let factor = black_box(simd.splat_f32s(0.5));
-            let pairs = simd.transmute_u32s_f32s(factor);
+            let factor = simd.splat_f32s(black_box(0.5));
+            let mut sums = [factor; CHAINS];
+            for sum in &mut sums {
+                *sum = simd.splat_f32s(black_box(1.0));
+            }
+            let words = |floats| simd.transmute_u32s_f32s(floats);
             for _ in 0..rounds {
                 for sum in &mut sums {
                     *sum = if I::PREFERS_SHORTS {
-                        simd.transmute_f32s_u32s(self.dot_shorts(
-                            simd.transmute_u32s_f32s(*sum),
-                            pairs,
-                            pairs,
-                        ))
+                        simd.transmute_f32s_u32s(self.dot_shorts(words(*sum), words(*sum), words(factor)))
                     } else {
                         simd.mad(*sum, factor, factor)
                     };
                 }
             }
-            let results = sums;
-            black_box(results);
+            let mut total = factor;
+            for sum in sums {
+                total = simd.add_f32s(total, sum);
+            }
+            black_box(total);
         });
         rounds * CHAINS * I::LANES * if I::PREFERS_SHORTS { 4 } else { 2 }
     }

@@ -19,6 +19,9 @@ use crate::simd::vectorized;
 const LOOKAHEAD_BYTES: usize = 1024;
 /// The same for integers of under 8 bits, whatever the rows.
 const PACKED_LOOKAHEAD_BYTES: usize = 4096;
+/// The same for two streams of 16-bit integers. Their loop is so short that the core reads ahead by
+/// itself, and fetching further costs a sixth of the bandwidth.
+const SHORTS_LOOKAHEAD_BYTES: usize = 256;
 /// Inputs that two streams take turns at.
 const TURN_INPUTS: usize = 8;
 const MAX_PANEL_WIDTH: usize = 64;
@@ -134,20 +137,22 @@ impl<I: Isa> Product<'_, I> {
     }
 
     /// For so few rows that two tiles fit in the registers, works through both halves of the panels
-    /// at once: with narrow loads of floats, a core reads two streams faster than one.
+    /// at once: with narrow loads, a core reads two streams faster than one.
     /// Returns how many panels that took care of.
     ///
     /// # Safety
     /// As for `block`.
     unsafe fn in_two_streams(&self, rows: &Range<usize>, panels: &Range<usize>) -> usize {
-        let is_faster = !I::FETCHES_FAR && matches!(self.weights.format, Format::Floats(_));
+        let is_faster = !I::FETCHES_FAR && !matches!(self.weights.format, Format::Integers(_));
         if !is_faster || rows.len() > 2 || !self.weights.inputs.is_multiple_of(TURN_INPUTS) {
             return 0;
         }
         let half = panels.end.min(self.weights.outputs / I::PANEL_WIDTH).saturating_sub(panels.start) / 2;
+        let is_shorts = matches!(self.weights.format, Format::Shorts(_));
+        let distance = if is_shorts { SHORTS_LOOKAHEAD_BYTES } else { LOOKAHEAD_BYTES };
         for first in panels.start..panels.start + half {
             let weights = [first, first + half].map(|panel| self.weights.panel(panel).as_ptr());
-            let ahead = weights.map(|weights| Prefetch::new(weights.wrapping_add(LOOKAHEAD_BYTES), 1));
+            let ahead = weights.map(|weights| Prefetch::new(weights.wrapping_add(distance), 1));
             let out = [first, first + half].map(|panel| self.out.from(rows.start, panel * I::PANEL_WIDTH));
             let part = Part { rows: rows.clone(), steps: 0..self.steps, weights, ahead, out };
             // SAFETY: the caller's promise; these panels are whole.
@@ -204,7 +209,7 @@ impl<I: Isa> Product<'_, I> {
             Format::Floats(Precision::Bf16) => in_format!(Format::Floats(Precision::Bf16), 0),
             Format::Floats(Precision::F16) => in_format!(Format::Floats(Precision::F16), 0),
             Format::Floats(Precision::F32) => in_format!(Format::Floats(Precision::F32), 0),
-            Format::Shorts(chunk) if const { I::PREFERS_SHORTS && STREAMS == 1 } => {
+            Format::Shorts(chunk) if const { I::PREFERS_SHORTS } => {
                 in_format!(Format::Shorts(chunk), 0)
             }
             Format::Integers(layout) if const { ROWS <= I::INTEGER_ROWS && STREAMS == 1 } => {
@@ -238,6 +243,17 @@ impl<I: Isa> Product<'_, I> {
             let mut first = self.open::<ROWS>(part.out[0], part.steps.start);
             if const { STREAMS == 1 } {
                 self.add::<ROWS, BITS>(format, &mut first, x, part.weights[0], (0, depth), &mut first_ahead);
+            } else if let Format::Shorts(chunk) = format {
+                let mut last = self.open::<ROWS>(part.out[STREAMS - 1], part.steps.start);
+                let panel = |stream: usize| Grid::new(part.weights[stream].cast(), I::PANEL_WIDTH);
+                shorts::multiply_two::<I, ROWS>(
+                    (self.isa, chunk),
+                    x,
+                    depth,
+                    (&mut first.sums, panel(0), &mut first_ahead),
+                    (&mut last.sums, panel(STREAMS - 1), &mut last_ahead),
+                );
+                last.store(part.out[STREAMS - 1]);
             } else {
                 let mut last = self.open::<ROWS>(part.out[STREAMS - 1], part.steps.start);
                 let turn = TURN_INPUTS / format.step().0;

@@ -16,10 +16,13 @@ const MAX_CHUNK: usize = 256;
 const LEFT_LENGTH: f32 = 32_700.0;
 const RIGHT_LENGTH: f32 = 65_400.0;
 pub const LARGEST: f32 = i16::MAX as f32;
+const TURN_PAIRS: usize = 4;
+
+type Sums<I, const ROWS: usize> = [[Floats<I>; MAX_TILE_VECTORS]; ROWS];
 
 /// How many of a layer's inputs share a step, if some whole number of turns of the loop divides them.
 pub fn chunk_of(inputs: usize) -> Option<usize> {
-    (8..=MAX_CHUNK).rev().step_by(8).find(|&chunk| inputs.is_multiple_of(chunk))
+    (1..=MAX_CHUNK).rev().step_by(2 * TURN_PAIRS).find(|&chunk| inputs.is_multiple_of(chunk))
 }
 
 /// The length of `values` and the largest of their sizes. The length is NaN if any of them is.
@@ -93,31 +96,49 @@ pub fn round_weights<S: Vectors>(simd: S, weights: &[bf16], chunk: usize, out: &
 /// # Safety
 /// `x` must be valid for `ROWS` rows of these chunks, and `weights` for these chunks of a whole panel.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "indexed loops with constant bounds unroll most reliably")]
 pub unsafe fn multiply<I: Isa, const ROWS: usize>(
     (isa, chunk): (I, usize),
-    sums: &mut [[Floats<I>; MAX_TILE_VECTORS]; ROWS],
+    sums: &mut Sums<I, ROWS>,
     x: Grid<f32>,
     weights: Grid<u32>,
     chunks: usize,
     ahead: &mut Prefetch,
 ) {
-    let (simd, pairs) = (isa.simd(), chunk / 2);
-    for index in 0..chunks {
-        let (x, weights) = (x.from(0, index * (pairs + 1)), weights.from(index * (pairs + 1), 0));
+    let pairs = chunk / 2;
+    for start in (0..chunks).map(|index| index * (pairs + 1)) {
         let mut dots = Dots::<I, ROWS>::zero(isa, I::PANEL_VECTORS);
         // SAFETY: the caller's promise.
         unsafe {
-            dots.add(x.cast(), weights, pairs, ahead);
-            ahead.after_reading::<I>(4 * I::PANEL_WIDTH);
-            for row in 0..ROWS {
-                let row_step = simd.splat_f32s(x.at(row, pairs).read());
-                for vector in 0..I::PANEL_VECTORS {
-                    let steps = f32::load(isa, weights.at(pairs, vector * I::LANES).cast());
-                    let steps = simd.mul_f32s(steps, row_step);
-                    sums[row][vector] = simd.mad(dots.get(row, vector), steps, sums[row][vector]);
-                }
+            dots.add(x.from(0, start).cast(), weights.from(start, 0), pairs, ahead);
+            dots.add_to(sums, x.from(0, start + pairs), weights.from(start + pairs, 0), ahead);
+        }
+    }
+}
+
+/// As [`multiply`], in two panels that take turns.
+///
+/// # Safety
+/// As there, for each panel.
+#[inline(always)]
+pub unsafe fn multiply_two<I: Isa, const ROWS: usize>(
+    (isa, chunk): (I, usize),
+    x: Grid<f32>,
+    chunks: usize,
+    (first_sums, first_weights, first_ahead): (&mut Sums<I, ROWS>, Grid<u32>, &mut Prefetch),
+    (last_sums, last_weights, last_ahead): (&mut Sums<I, ROWS>, Grid<u32>, &mut Prefetch),
+) {
+    let pairs = chunk / 2;
+    for start in (0..chunks).map(|index| index * (pairs + 1)) {
+        let zero = || Dots::<I, ROWS>::zero(isa, I::PANEL_VECTORS);
+        let (mut first, mut last, end) = (zero(), zero(), start + pairs);
+        // SAFETY: the caller's promise; a chunk is a whole number of turns.
+        unsafe {
+            for pair in (0..pairs / TURN_PAIRS).map(|turn| start + turn * TURN_PAIRS) {
+                first.add(x.from(0, pair).cast(), first_weights.from(pair, 0), TURN_PAIRS, first_ahead);
+                last.add(x.from(0, pair).cast(), last_weights.from(pair, 0), TURN_PAIRS, last_ahead);
             }
+            first.add_to(first_sums, x.from(0, end), first_weights.from(end, 0), first_ahead);
+            last.add_to(last_sums, x.from(0, end), last_weights.from(end, 0), last_ahead);
         }
     }
 }
@@ -139,6 +160,32 @@ impl<I: Isa, const ROWS: usize> Dots<I, ROWS> {
     #[inline(always)]
     pub fn get(&self, row: usize, vector: usize) -> Floats<I> {
         self.isa.to_floats(self.sums[row][vector])
+    }
+
+    /// Adds these, times the steps of their rows and of their columns, to `sums`.
+    ///
+    /// # Safety
+    /// There must be a step for each row and each column of a whole panel.
+    #[inline(always)]
+    unsafe fn add_to(
+        &self,
+        sums: &mut Sums<I, ROWS>,
+        rows: Grid<f32>,
+        columns: Grid<u32>,
+        ahead: &mut Prefetch,
+    ) {
+        let simd = self.isa.simd();
+        ahead.after_reading::<I>(4 * I::PANEL_WIDTH);
+        for row in 0..ROWS {
+            for vector in 0..I::PANEL_VECTORS {
+                // SAFETY: the caller's promise.
+                let (row_step, steps) = unsafe {
+                    (rows.at(row, 0).read(), f32::load(self.isa, columns.at(0, vector * I::LANES).cast()))
+                };
+                let steps = simd.mul_f32s(steps, simd.splat_f32s(row_step));
+                sums[row][vector] = simd.mad(self.get(row, vector), steps, sums[row][vector]);
+            }
+        }
     }
 
     /// Adds `left` (rows by pairs) times `right` (pairs by width). A word holds two consecutive depths.

@@ -57,6 +57,7 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
     const TILE_ROWS: usize = 6;
     const ROOMY_ROWS: usize = 5;
     const PANEL_VECTORS: usize = 2;
+    const PREFERS_SHORTS: bool = true;
 
     #[inline(always)]
     fn simd(self) -> V3 {
