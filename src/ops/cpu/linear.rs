@@ -143,7 +143,9 @@ impl<I: Isa> Product<'_, I> {
     /// # Safety
     /// As for `block`.
     unsafe fn in_two_streams(&self, rows: &Range<usize>, panels: &Range<usize>) -> usize {
-        let is_faster = !I::FETCHES_FAR && !matches!(self.weights.format, Format::Integers(_));
+        // Unpacking narrower integers spaces their loads out, and then one stream is as fast.
+        let is_packed = matches!(self.weights.format, Format::Integers(layout) if layout.bits < 8);
+        let is_faster = !I::FETCHES_FAR && !is_packed;
         if !is_faster || rows.len() > 2 || !self.weights.inputs.is_multiple_of(TURN_INPUTS) {
             return 0;
         }
@@ -212,14 +214,12 @@ impl<I: Isa> Product<'_, I> {
             Format::Shorts(chunk) if const { I::PREFERS_SHORTS } => {
                 in_format!(Format::Shorts(chunk), 0)
             }
-            Format::Integers(layout) if const { ROWS <= I::INTEGER_ROWS && STREAMS == 1 } => {
-                match layout.bits {
-                    4 => in_format!(Format::Integers(layout), 4),
-                    5 => in_format!(Format::Integers(layout), 5),
-                    6 => in_format!(Format::Integers(layout), 6),
-                    _ => in_format!(Format::Integers(layout), 8),
-                }
-            }
+            Format::Integers(layout) if const { ROWS <= I::INTEGER_ROWS } => match layout.bits {
+                4 if const { STREAMS == 1 } => in_format!(Format::Integers(layout), 4),
+                5 if const { STREAMS == 1 } => in_format!(Format::Integers(layout), 5),
+                6 if const { STREAMS == 1 } => in_format!(Format::Integers(layout), 6),
+                _ => in_format!(Format::Integers(layout), 8),
+            },
             _ => unreachable!("a tile of {ROWS} rows of integers"),
         }
     }
@@ -256,7 +256,7 @@ impl<I: Isa> Product<'_, I> {
                 last.store(part.out[STREAMS - 1]);
             } else {
                 let mut last = self.open::<ROWS>(part.out[STREAMS - 1], part.steps.start);
-                let turn = TURN_INPUTS / format.step().0;
+                let turn = TURN_INPUTS.div_ceil(format.step().0);
                 for index in 0..depth / turn {
                     self.add::<ROWS, BITS>(
                         format,
