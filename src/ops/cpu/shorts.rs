@@ -1,4 +1,4 @@
-//! Products of 16-bit integers, which run at twice the rate of f32 and are far more exact than bf16.
+//! Products of 16-bit integers, which run at up to twice the rate of f32 and are far more exact than bf16.
 //!
 //! A vector is held as integers times a *step*. A dot product is at most the product of the two
 //! vectors' lengths, so steps that bound those lengths keep every sum within an `i32`.
