@@ -123,6 +123,8 @@ pub struct Scripted {
     pub log: Log,
     /// Whether it gives greedy rows their best token, as a GPU does, and spoils their logits.
     pub picks_best: bool,
+    /// The tower panics at a tile that starts with it.
+    pub faulty_shade: Option<u8>,
     /// How many the tower has run.
     pub pieces: Arc<AtomicUsize>,
     /// The tile in the tower, and its next piece.
@@ -154,6 +156,7 @@ impl Scripted {
             info,
             log: Log::default(),
             picks_best: false,
+            faulty_shade: Some(FAULTY_SHADE),
             pieces: Arc::default(),
             encoding: Default::default(),
             script,
@@ -247,7 +250,7 @@ impl Model for Scripted {
 
     fn encode(&mut self, pixels: &[u8], piece: usize) -> anyhow::Result<Option<Vec<f32>>> {
         assert!(piece == 0 || self.encoding == (pixels.to_vec(), piece), "a tile's pieces come in order");
-        assert!(pixels[0] != FAULTY_SHADE || piece < 2, "a fault in the tower");
+        assert!(Some(pixels[0]) != self.faulty_shade || piece < 2, "a fault in the tower");
         self.encoding = (pixels.to_vec(), piece + 1);
         self.pieces.fetch_add(1, Ordering::SeqCst);
         let values = (0..TILE_ROWS * self.info.hidden_size).map(|index| f32::from(pixels[0]) + index as f32);

@@ -5,13 +5,15 @@ use std::sync::LazyLock;
 use serde_json::json;
 
 use super::send;
-use crate::model::letters;
+use crate::model::{letters, vision};
 use crate::server::{Server, Setup};
 use crate::support::{CHAT, data_url, image_file, showing, with};
 
 pub fn run(input: &[u8]) -> bool {
     static SERVER: LazyLock<Server> = LazyLock::new(|| {
-        let setup = Setup::new(letters()).seeing().template("<|user|><bos><|bot|>");
+        let setup = Setup::new(letters()).template("<|user|><bos><|bot|>").model(|scripted| {
+            (scripted.info.vision, scripted.faulty_shade) = (Some(vision()), None);
+        });
         setup.flags(&["--threads", "1", "--max-image-pixels", "300000"]).start()
     });
     let Some((&detail, file)) = input.split_first() else { return false };
