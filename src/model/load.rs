@@ -100,7 +100,7 @@ impl OnDevice for Loading<'_> {
         );
         let cache_tokens = if is_recurrent { usize::MAX } else { blocks * BLOCK_TOKENS };
         let context_len = context_len(&config, options.context_len, cache_tokens)?;
-        let tile_rows = ops.free_rows(options.quantization);
+        let tile_rows = ops.free_rows(options.quantization.is_some() || weights.has_blocks());
         let info = ModelInfo {
             vocab_size: config.vocab_size,
             hidden_size: config.embedding_size,

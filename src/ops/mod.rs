@@ -59,7 +59,7 @@ pub trait Ops: Send + 'static {
     fn load_linear(&self, matrix: &dyn Matrix, quantization: Option<Quantization>) -> Result<Self::Linear>;
 
     /// How many rows a product takes in about the time of one, which goes on reading the weights.
-    fn free_rows(&self, quantization: Option<Quantization>) -> usize;
+    fn free_rows(&self, is_quantized: bool) -> usize;
 
     /// The memory that one block of the cache takes.
     fn block_bytes(&self, heads: Heads, layers: usize) -> usize {

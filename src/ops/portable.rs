@@ -82,7 +82,7 @@ impl Ops for Portable {
     }
 
     /// candle changes its method with the number of rows, so drafts would change the output.
-    fn free_rows(&self, _: Option<Quantization>) -> usize {
+    fn free_rows(&self, _: bool) -> usize {
         1
     }
 

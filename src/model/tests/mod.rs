@@ -114,6 +114,18 @@ fn every_checkpoint_matches_transformers_on_every_level() {
 }
 
 #[test]
+fn a_quantized_file_has_the_free_rows_of_weights_that_are_quantized_at_load() {
+    let free_rows = |name: &str, quantization| {
+        let folder =
+            locate(&format!("{}/tests/fixtures/gguf/{name}.gguf", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let options =
+            LoadOptions { device: Device::Cpu, blocks: Some(4), quantization, ..LoadOptions::default() };
+        load(&folder, &options, &Arc::new(Workers::new(1).unwrap())).unwrap().info().free_rows
+    };
+    assert_eq!(free_rows("quantized", None), free_rows("llama3", Some(Quantization::Q8)));
+}
+
+#[test]
 fn every_gguf_architecture_and_block_type_matches_transformers() {
     let folder = Folder::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/gguf"));
     for name in [

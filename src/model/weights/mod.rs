@@ -62,6 +62,11 @@ impl Weights {
         self.tensors.values().map(Stored::loaded_bytes).sum()
     }
 
+    /// Whether the file holds quantized tensors.
+    pub fn has_blocks(&self) -> bool {
+        self.tensors.values().any(|tensor| tensor.conversion.blocks.is_some())
+    }
+
     pub fn elements(&self) -> u64 {
         let elements = |tensor: &Stored| {
             tensor.shape.iter().fold(1u64, |product, &len| product.saturating_mul(len as u64))

@@ -130,8 +130,8 @@ impl Ops for Cpu {
             .pack(matrix, quantization)
     }
 
-    fn free_rows(&self, quantization: Option<Quantization>) -> usize {
-        self.kernels.tile_rows(quantization.is_some())
+    fn free_rows(&self, is_quantized: bool) -> usize {
+        self.kernels.tile_rows(is_quantized)
     }
 
     fn block_bytes(&self, heads: Heads, layers: usize) -> usize {

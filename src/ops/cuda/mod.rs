@@ -133,7 +133,7 @@ impl<R: Runtime> Ops for Cuda<R> {
     }
 
     /// cuBLAS changes its method with the number of rows, so drafts would change the output.
-    fn free_rows(&self, _: Option<Quantization>) -> usize {
+    fn free_rows(&self, _: bool) -> usize {
         1
     }
 
