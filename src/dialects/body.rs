@@ -11,12 +11,20 @@ pub struct Body {
     fields: Map<String, Value>,
     ignored: Vec<String>,
     pub(super) limits: BodyLimits,
+    pub(super) ids: Ids,
+}
+
+/// What a request may be called, beside its own field for that.
+#[derive(Clone)]
+pub struct Ids {
     /// From the `X-Request-Id` header.
-    pub(super) request_id: Option<String>,
+    pub given: Option<String>,
+    /// It is drawn once, since a body may be parsed twice.
+    pub random: String,
 }
 
 impl Body {
-    pub fn parse(bytes: &[u8], limits: BodyLimits, request_id: Option<String>) -> Result<Self> {
+    pub fn parse(bytes: &[u8], limits: BodyLimits, ids: Ids) -> Result<Self> {
         let broken =
             |problem| ApiError::new(BAD_REQUEST, format!("the body is not a JSON object: {problem}"));
         limits.check_json(bytes)?;
@@ -25,7 +33,7 @@ impl Body {
         };
         json::tidy(&mut fields);
         limits.check_schemas(&fields)?;
-        Ok(Self { fields, ignored: Vec::new(), limits, request_id })
+        Ok(Self { fields, ignored: Vec::new(), limits, ids })
     }
 
     /// Takes the fields that the struct `T` declares.

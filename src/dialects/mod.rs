@@ -7,7 +7,7 @@ mod limits;
 pub mod openai;
 mod route;
 
-pub use self::body::Body;
+pub use self::body::{Body, Ids};
 pub use self::error::ApiError;
 pub use self::limits::BodyLimits;
-pub use self::route::{Answer, Frame, Ready, Translation, Work, Writer};
+pub use self::route::{Answer, Frame, MakeWriter, Ready, StandIn, Translation, Work, Writer};

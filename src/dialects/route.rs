@@ -14,6 +14,11 @@ pub trait Work: Send + 'static {
     /// The limits that take no longer to check than the body took to parse. `run` checks them too.
     fn check(&self, server: &Server) -> Result<()>;
 
+    /// For a stream, what writes it if it must begin before the request is prepared.
+    fn stand_in(&self, _: &LoadedModel) -> Option<StandIn> {
+        None
+    }
+
     /// Blocks. The ticket has its turn to be prepared.
     fn run(self, server: &Server, model: &Arc<LoadedModel>, ticket: Ticket) -> Result<Self::Output>;
 }
@@ -25,7 +30,14 @@ pub struct Translation {
     pub writer: MakeWriter,
 }
 
-type MakeWriter = Box<dyn FnOnce(Header) -> Box<dyn Writer> + Send>;
+pub type MakeWriter = Box<dyn Fn(Header) -> Box<dyn Writer> + Send>;
+
+/// A writer that is given no events. It opens a stream and keeps it open, until the real one takes over.
+pub struct StandIn {
+    pub writer: Box<dyn Writer>,
+    /// As in its header.
+    pub created: i64,
+}
 
 /// A [`Translation`] that has passed every check.
 pub struct Ready {
@@ -50,6 +62,12 @@ pub trait Writer: Send {
     fn open(&mut self) -> Vec<Frame> {
         Vec::new()
     }
+
+    /// In place of `open`, where a [`StandIn`] has sent this many frames.
+    fn take_over(&mut self, _frames: usize) {}
+
+    /// What a stream sends when it has been silent for long: an event that adds nothing to the reply.
+    fn keep_alive(&mut self) -> Vec<Frame>;
 
     /// Takes the events of one token. Returns what a stream sends of them.
     fn push(&mut self, events: Vec<Event>) -> Vec<Frame>;
@@ -83,6 +101,11 @@ impl Work for Translation {
     fn check(&self, server: &Server) -> Result<()> {
         generate::check_limits(server, &self.request.input, self.request.output.n)
             .map_err(|error| ApiError::from_core(error, &self.names))
+    }
+
+    fn stand_in(&self, model: &LoadedModel) -> Option<StandIn> {
+        let header = self.request.is_streamed.then(|| generate::foresee(model, &self.request))?;
+        Some(StandIn { created: header.created, writer: (self.writer)(header) })
     }
 
     fn run(self, server: &Server, model: &Arc<LoadedModel>, ticket: Ticket) -> Result<Ready> {

@@ -50,6 +50,9 @@ impl Executor {
         let (start, mut sampling, mut outcome) = (Instant::now(), BTreeMap::new(), Outcome::default());
         let failure = contained(|| {
             let rows = self.forward(plan, tasks, speculation, &mut outcome)?;
+            for chunk in plan.chunks.iter().filter(|chunk| !chunk.samples) {
+                tasks.get(chunk.task).report_progress(chunk.positions.end);
+            }
             for task in rows.iter().filter_map(|&(rank, _)| tasks.take(rank)) {
                 sampling.insert(task.rank, Sampling { task, forks: Vec::new(), masked_rows: Vec::new() });
             }

@@ -92,6 +92,15 @@ impl Search {
 
 #[derive(Debug, PartialEq)]
 pub enum Event {
+    /// A prompt has joined the batch, or a step has read more of it and not reached its end.
+    Progress {
+        prompt: usize,
+        /// When it first left the queue.
+        admitted: Instant,
+        cached_tokens: usize,
+        /// With the cached ones. It may fall if the prompt is preempted.
+        read_tokens: usize,
+    },
     /// A prompt has been read. This comes before any output of its choices.
     PromptRead {
         prompt: usize,

@@ -1,6 +1,7 @@
 //! What a request gives back.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::error::Field;
 use super::transfer::Offer;
@@ -16,6 +17,8 @@ pub struct Header {
     pub fingerprint: String,
     /// In Unix seconds.
     pub created: i64,
+    /// Over all prompts.
+    pub choices: usize,
     /// The parts of the request that have no effect.
     pub ignored: Vec<Field>,
     /// For those who label tokens or echo a prompt.
@@ -31,12 +34,27 @@ pub struct Header {
 }
 
 pub enum Event {
+    /// The last for each prompt has all its tokens, and comes before its choices start.
+    Progress(PromptProgress),
     /// `index` is the prompt's number times `n`, plus the choice's own.
     Choice { index: usize, delta: Delta },
     /// Where another replica can pull the prompts' KV blocks. It follows the last finish.
     Offer(Offer),
     /// The totals, as the last event of a request that did not fail.
     Usage(Usage),
+}
+
+/// How far a prompt has been read: as it leaves the queue, and then after each step.
+#[derive(Clone, Copy)]
+pub struct PromptProgress {
+    /// The index of the prompt's first choice.
+    pub choice: usize,
+    pub len: usize,
+    pub cached_tokens: usize,
+    /// With the cached ones.
+    pub read_tokens: usize,
+    /// Since the prompt left the queue.
+    pub time: Duration,
 }
 
 /// Something new in one choice.

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::choice::ChoiceReader;
 use super::error::{Error, Result};
-use super::event::{Delta, Event, Header, ReadPrompt, Usage};
+use super::event::{Delta, Event, Header, PromptProgress, ReadPrompt, Usage};
 use super::loaded::LoadedModel;
 use super::queue::Ticket;
 use super::record::Record;
@@ -88,32 +89,45 @@ impl Prepared {
 }
 
 impl Generation {
-    /// The events that the next token gives rise to, all for one choice, or else the closing ones.
-    /// `None` follows those, and follows an error.
+    /// A prompt's progress, or the events that the next token gives rise to, all for one choice, or else
+    /// the closing ones. `None` follows those, and follows an error.
     pub async fn next(&mut self) -> Option<Result<Vec<Event>>> {
         self.pull_blocks().await;
-        loop {
-            let Stage::Running(events) = &mut self.stage else { return None };
-            let outcome = match events.next().await {
-                Some(engine::Event::PromptRead { prompt, admitted, cached_tokens, scores }) => {
-                    let input = &self.prompts[prompt];
-                    let (tokens, len) = (input.tokens().to_vec(), input.rows());
-                    self.ticket.advance();
-                    self.record.prompt_read(len, cached_tokens, admitted);
-                    self.read_prompts
-                        .insert(prompt, Arc::new(ReadPrompt { tokens, len, cached_tokens, scores }));
-                    continue;
-                }
-                Some(engine::Event::Output { choice, output }) => self.read_output(choice, output),
-                Some(engine::Event::Failed(failure)) => Err(failure.into()),
-                None => Ok(self.close()),
-            };
-            if let Err(error) = &outcome {
-                self.record.failed(error);
-                self.stage = Stage::Over;
+        let Stage::Running(events) = &mut self.stage else { return None };
+        let outcome = match events.next().await {
+            Some(engine::Event::Progress { prompt, admitted, cached_tokens, read_tokens }) => {
+                Ok(self.progress(prompt, admitted, cached_tokens, read_tokens))
             }
-            return Some(outcome);
+            Some(engine::Event::PromptRead { prompt, admitted, cached_tokens, scores }) => {
+                let input = &self.prompts[prompt];
+                let (tokens, len) = (input.tokens().to_vec(), input.rows());
+                self.ticket.advance();
+                self.record.prompt_read(len, cached_tokens, admitted);
+                self.read_prompts.insert(prompt, Arc::new(ReadPrompt { tokens, len, cached_tokens, scores }));
+                Ok(self.progress(prompt, admitted, cached_tokens, len))
+            }
+            Some(engine::Event::Output { choice, output }) => self.read_output(choice, output),
+            Some(engine::Event::Failed(failure)) => Err(failure.into()),
+            None => Ok(self.close()),
+        };
+        if let Err(error) = &outcome {
+            self.record.failed(error);
+            self.stage = Stage::Over;
         }
+        Some(outcome)
+    }
+
+    fn progress(
+        &mut self,
+        prompt: usize,
+        admitted: Instant,
+        cached_tokens: usize,
+        read_tokens: usize,
+    ) -> Vec<Event> {
+        let (choice, len) = (prompt * self.choices_per_prompt, self.prompts[prompt].rows());
+        let progress = PromptProgress { choice, len, cached_tokens, read_tokens, time: admitted.elapsed() };
+        self.record.progress(&progress, admitted);
+        vec![Event::Progress(progress)]
     }
 
     /// This waits for the first call of `next`, by when a stream has begun and sends its keep-alives.

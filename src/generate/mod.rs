@@ -27,7 +27,7 @@ mod turns;
 pub use self::blocking::block_on;
 pub use self::controls::{OutputControls, SamplingControls};
 pub use self::error::{Error, ErrorKind};
-pub use self::event::{Delta, Event, Finish, Header, ReadPrompt, Usage};
+pub use self::event::{Delta, Event, Finish, Header, PromptProgress, ReadPrompt, Usage};
 pub use self::generation::{Generation, Prepared};
 pub use self::images::{Image, ImageHost, ImageOptions, ImageSource};
 pub use self::loaded::{
@@ -35,7 +35,7 @@ pub use self::loaded::{
 };
 pub use self::names::{FieldNames, Place, top_field};
 pub use self::perplexity::{Perplexity, perplexity};
-pub use self::prepare::{check_limits, prepare, tokenize};
+pub use self::prepare::{check_limits, foresee, prepare, tokenize};
 pub use self::queue::Ticket;
 pub use self::record::loggable;
 pub use self::request::{Chat, Function, Input, Request, Text, random_id};

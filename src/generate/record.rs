@@ -1,13 +1,17 @@
 //! What a running request adds to the metrics, and its line in the log.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::error::{Error, ErrorKind};
+use super::event::PromptProgress;
 use super::loaded::LoadedModel;
 use crate::engine::{Finish, Output};
 
 const MAX_LOGGED_ID_BYTES: usize = 200;
+/// A prompt has a line in the log each time that this many more of its tokens are computed.
+const TOKENS_PER_LINE: usize = 1024;
 
 /// It writes the log line when it is dropped, so a request that is abandoned has one too.
 pub struct Record {
@@ -21,6 +25,8 @@ pub struct Record {
     outcome: &'static str,
     prompt_tokens: usize,
     cached_tokens: usize,
+    /// For each prompt that has left the queue, how far it was read then, or at its latest line.
+    logged_progress: BTreeMap<usize, usize>,
     completion_tokens: usize,
     queue_time: Option<Duration>,
     first_token: Option<Duration>,
@@ -43,9 +49,31 @@ impl Record {
             outcome: "abort",
             prompt_tokens,
             cached_tokens: 0,
+            logged_progress: BTreeMap::new(),
             completion_tokens: 0,
             queue_time: None,
             first_token: None,
+        }
+    }
+
+    pub fn progress(&mut self, progress: &PromptProgress, admitted: Instant) {
+        let &PromptProgress { choice, len, cached_tokens, read_tokens, time } = progress;
+        self.queue_time.get_or_insert(admitted.duration_since(self.arrived));
+        let logged = self.logged_progress.entry(choice).or_insert_with(|| {
+            self.cached_tokens += cached_tokens;
+            read_tokens
+        });
+        if read_tokens >= *logged + TOKENS_PER_LINE && read_tokens < len {
+            *logged = read_tokens;
+            let reading_ms = time.as_millis() as u64;
+            tracing::info!(
+                id = self.id,
+                prompt_tokens = len,
+                cached_tokens,
+                read_tokens,
+                reading_ms,
+                "reading"
+            );
         }
     }
 
@@ -55,8 +83,6 @@ impl Record {
         metrics.cache_queries.inc_by(tokens as u64);
         metrics.cache_hits.inc_by(cached_tokens as u64);
         metrics.queue_time.observe(waited.as_secs_f64());
-        self.cached_tokens += cached_tokens;
-        self.queue_time.get_or_insert(waited);
     }
 
     pub fn output(&mut self, choice: usize, output: &Output) {

@@ -13,7 +13,7 @@ use crate::generate::Server;
 pub struct App {
     pub server: Arc<Server>,
     pub limits: BodyLimits,
-    /// The silence after which a stream sends a comment.
+    /// The silence after which a stream sends a keep-alive.
     pub keep_alive: Duration,
 }
 

@@ -1,78 +1,71 @@
-//! Answers a generating request: passes the core's events to the dialect's writer, and sends what it writes.
+//! Answers a generating request: starts it, and sends its reply whole or as a stream.
 
-use std::convert::Infallible;
-
+use axum::extract::MatchedPath;
 use axum::http::header;
-use axum::response::sse::{self, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{FutureExt, TryFutureExt};
+use tokio::sync::oneshot;
 
 use super::app::App;
-use super::error::Result;
-use super::preparing::{Reader, blocking, read_and_run};
+use super::error::{Refusal, Result};
+use super::preparing::{Early, Reader, blocking, read_and_run};
+use super::streaming::{self, Started};
 use super::upload::Upload;
-use crate::dialects::{ApiError, Frame, Ready, Translation, Writer};
-use crate::generate::{FieldNames, Generation};
+use crate::dialects::{ApiError, Ready, Translation};
 
-/// Dropping it, as happens when the client leaves, cancels the request.
-struct Reply {
-    generation: Generation,
-    writer: Box<dyn Writer>,
-    names: FieldNames,
+/// The request is checked in full before any of the reply is sent, unless that would keep a stream silent
+/// for too long. Dropping the future or the response, as happens when the client leaves, cancels it.
+pub async fn generate(
+    app: App,
+    route: MatchedPath,
+    upload: Upload,
+    reader: Reader<Translation>,
+) -> Result<Response> {
+    let (id, (early, stand_in)) = (upload.ids.given.clone(), oneshot::channel());
+    let mut starting = start(app.clone(), upload, reader, Some(early)).boxed();
+    let overdue = tokio::time::sleep(app.keep_alive).then(|()| stand_in);
+    tokio::select! {
+        biased;
+        started = &mut starting => {
+            let started = started?;
+            let ignored = started.ignored.clone();
+            Ok(ignored.add_to(match started.is_streamed {
+                true => streaming::respond(started, app.keep_alive),
+                false => json_response(whole(started).await?),
+            }))
+        }
+        Ok((stand_in, ignored)) = overdue => {
+            let starting = starting.inspect_err(move |error| {
+                if let Some(refusal) = Refusal::of(error) {
+                    refusal.note(&app.server, id.as_deref(), Some(route.as_str()));
+                }
+            });
+            Ok(ignored.add_to(streaming::respond_early(stand_in, starting.boxed(), app.keep_alive)))
+        }
+    }
 }
 
-/// The request is checked in full before any of the reply is sent.
-pub async fn generate(app: App, upload: Upload, reader: Reader<Translation>) -> Result<Response> {
+async fn start(app: App, upload: Upload, reader: Reader<Translation>, early: Early) -> Result<Started> {
     let (Ready { prepared, is_streamed, names, writer }, mut ignored) =
-        read_and_run(&app, upload, reader).await?;
+        read_and_run(&app, upload, reader, early).await?;
     let (header, generation) = prepared.start().map_err(|error| ApiError::from_core(error, &names))?;
     ignored.0.extend(header.ignored.iter().map(|field| names.path(field)));
-    let reply = Reply { generation, writer: writer(header), names };
-    let response = if is_streamed {
-        Sse::new(reply.frames().map(event))
-            .keep_alive(KeepAlive::new().interval(app.keep_alive))
-            .into_response()
-    } else {
-        json_response(reply.whole().await?)
-    };
-    Ok(ignored.add_to(response))
+    Ok(Started { header, generation, writer, names, ignored, is_streamed })
+}
+
+async fn whole(Started { header, mut generation, writer, names, .. }: Started) -> Result<String> {
+    let mut writer = writer(header);
+    while let Some(events) = generation.next().await {
+        writer.push(events.map_err(|error| ApiError::from_core(error, &names))?);
+    }
+    // It may be large, so it is written off the threads that serve connections, and is still counted.
+    blocking(move || {
+        let _counted = generation;
+        Ok(writer.whole())
+    })
+    .await
 }
 
 pub fn json_response(json: String) -> Response {
     ([(header::CONTENT_TYPE, "application/json")], json).into_response()
-}
-
-fn event(Frame { name, data }: Frame) -> Result<sse::Event, Infallible> {
-    Ok(name.into_iter().fold(sse::Event::default(), sse::Event::event).data(data))
-}
-
-impl Reply {
-    /// Writes the next token's events. Absent after the last.
-    async fn advance(&mut self) -> Result<Option<Vec<Frame>>> {
-        let events = self.generation.next().await.transpose();
-        let events = events.map_err(|error| ApiError::from_core(error, &self.names))?;
-        Ok(events.map(|events| self.writer.push(events)))
-    }
-
-    async fn whole(mut self) -> Result<String> {
-        while self.advance().await?.is_some() {}
-        // It may be large, so it is written off the threads that serve connections, and is still counted.
-        blocking(move || {
-            let _counted = self.generation;
-            Ok(self.writer.whole())
-        })
-        .await
-    }
-
-    fn frames(mut self) -> impl Stream<Item = Frame> {
-        let opening = self.writer.open();
-        let rest = stream::unfold(Some(self), |reply| async {
-            let mut reply = reply?;
-            Some(match reply.advance().await {
-                Ok(Some(frames)) => (frames, Some(reply)),
-                ending => (reply.writer.close(ending.err().as_ref()), None),
-            })
-        });
-        stream::iter([opening]).chain(rest).flat_map(stream::iter)
-    }
 }

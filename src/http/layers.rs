@@ -22,7 +22,6 @@ use super::error::Refusal;
 use super::routes;
 use super::upload::{Arrival, request_id};
 use crate::dialects::ApiError;
-use crate::generate::loggable;
 
 const PREFLIGHT_LIFETIME: Duration = Duration::from_secs(600);
 
@@ -62,15 +61,13 @@ pub fn router(app: App, access: Access, read_timeout: Duration) -> Router {
         .with_state(app)
 }
 
-/// The log line of a request that never reached the engine. Its message stays out: it may quote the prompt.
+/// The log line of a request that never reached the engine.
 async fn note_refusal(State(app): State<App>, request: Request, next: Next) -> Response {
     let (id, route) = (request_id(request.headers()), request.extensions().get::<MatchedPath>().cloned());
     let route = route.as_ref().map(MatchedPath::as_str);
     let response = next.run(request).await;
-    if let Some(Refusal { param, code }) = response.extensions().get().filter(|_| route != Some("/health")) {
-        let (id, status) = (id.as_deref().map(loggable), response.status().as_u16());
-        tracing::info!(id, route, status, param, code, "refused");
-        app.server.count_refusal(status);
+    if let Some(refusal) = response.extensions().get::<Refusal>().filter(|_| route != Some("/health")) {
+        refusal.note(&app.server, id.as_deref(), route);
     }
     response
 }

@@ -12,6 +12,7 @@ mod playground;
 mod preparing;
 mod routes;
 mod socket;
+mod streaming;
 mod transfer;
 mod upload;
 

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::Response;
+use tokio::sync::oneshot;
 
 use super::app::App;
 use super::error::Result;
 use super::upload::Upload;
 use crate::dialects::openai::ModelField;
-use crate::dialects::{ApiError, Body, Work};
+use crate::dialects::{ApiError, Body, StandIn, Work};
 use crate::generate::LoadedModel;
 
 const MAX_IGNORED_NAMES: usize = 32;
@@ -20,12 +21,17 @@ const MAX_IGNORED_NAME_BYTES: usize = 64;
 pub type Reader<W> = fn(&mut Body) -> Result<W>;
 
 /// The fields that had no effect, for the reply's `x-sconce-ignored` header.
+#[derive(Clone)]
 pub struct Ignored(pub Vec<String>);
+
+/// Takes what a stream can begin with, as soon as its body has been read.
+pub type Early = Option<oneshot::Sender<(StandIn, Ignored)>>;
 
 pub async fn read_and_run<W: Work>(
     app: &App,
     mut upload: Upload,
     reader: Reader<W>,
+    mut early: Early,
 ) -> Result<(W::Output, Ignored)> {
     // This future is dropped when the client leaves, but the threads that it starts are not.
     let _interest = upload.ticket.interest();
@@ -34,24 +40,34 @@ pub async fn read_and_run<W: Work>(
         // A request that is past a limit should not wait to be told so. It is parsed again in its turn,
         // since the parsed form is too large to wait in.
         upload.ticket.wait_to_check().await;
-        let app = app.clone();
-        upload = blocking(move || read(&app, &upload, reader)?.1.check(&app.server).map(|()| upload)).await?;
+        let (app, early) = (app.clone(), early.take());
+        upload = blocking(move || read(&app, &upload, reader, early)?.1.check(&app.server).map(|()| upload))
+            .await?;
     }
     upload.ticket.wait_to_prepare().await;
     let app = app.clone();
     blocking(move || {
-        let (model, work, ignored) = read(&app, &upload, reader)?;
+        let (model, work, ignored) = read(&app, &upload, reader, early)?;
         drop(upload.bytes);
         Ok((work.run(&app.server, &model, upload.ticket)?, ignored))
     })
     .await
 }
 
-fn read<W>(app: &App, upload: &Upload, reader: Reader<W>) -> Result<(Arc<LoadedModel>, W, Ignored)> {
+fn read<W: Work>(
+    app: &App,
+    upload: &Upload,
+    reader: Reader<W>,
+    early: Early,
+) -> Result<(Arc<LoadedModel>, W, Ignored)> {
     let mut body = upload.parse(app.limits)?;
     let model = app.server.model(body.read::<ModelField>()?.model.as_deref())?;
     let work = reader(&mut body)?;
-    Ok((Arc::clone(model), work, Ignored(body.into_ignored().take(MAX_IGNORED_NAMES).collect())))
+    let ignored = Ignored(body.into_ignored().take(MAX_IGNORED_NAMES).collect());
+    if let Some((early, stand_in)) = early.zip(work.stand_in(model)) {
+        let _ = early.send((stand_in, ignored.clone()));
+    }
+    Ok((Arc::clone(model), work, ignored))
 }
 
 /// Runs slow work off the threads that serve connections. A panic in it is that request's 500.
@@ -62,10 +78,17 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
 }
 
 impl Ignored {
-    pub fn add_to(self, mut response: Response) -> Response {
+    pub const HEADER: &str = "x-sconce-ignored";
+
+    /// The header's value.
+    pub fn list(&self) -> Option<String> {
         let names = Vec::from_iter(self.0.iter().take(MAX_IGNORED_NAMES).map(|name| percent_encoded(name)));
-        if let (false, Ok(value)) = (names.is_empty(), HeaderValue::try_from(names.join(", "))) {
-            response.headers_mut().insert("x-sconce-ignored", value);
+        (!names.is_empty()).then(|| names.join(", "))
+    }
+
+    pub fn add_to(self, mut response: Response) -> Response {
+        if let Some(Ok(value)) = self.list().map(HeaderValue::try_from) {
+            response.headers_mut().insert(Self::HEADER, value);
         }
         response
     }

@@ -42,7 +42,9 @@ pub fn open() -> Router<App> {
 }
 
 fn generating(reader: Reader<Translation>) -> MethodRouter<App> {
-    post(move |Serving(app): Serving, upload: Upload| generate(app, upload, reader))
+    post(move |Serving(app): Serving, route: MatchedPath, upload: Upload| {
+        generate(app, route, upload, reader)
+    })
 }
 
 /// For a route that generates nothing.
@@ -56,8 +58,9 @@ async fn answer<W: Work<Output = Answer>>(
     upload: Upload,
     reader: Reader<W>,
 ) -> Result<Response> {
-    let (arrived, id) = (upload.ticket.arrived, upload.request_id.clone());
-    let (Answer { json, tokens, ignored: unused }, mut ignored) = read_and_run(&app, upload, reader).await?;
+    let (arrived, id) = (upload.ticket.arrived, upload.ids.given.clone());
+    let (Answer { json, tokens, ignored: unused }, mut ignored) =
+        read_and_run(&app, upload, reader, None).await?;
     ignored.0.extend(unused);
     let (id, total_ms) = (id.as_deref().map(loggable), arrived.elapsed().as_millis() as u64);
     tracing::info!(id, route = route.as_str(), outcome = "done", tokens, total_ms, "request");

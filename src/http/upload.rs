@@ -8,8 +8,8 @@ use futures_util::StreamExt;
 
 use super::app::App;
 use super::error::Result;
-use crate::dialects::{ApiError, Body, BodyLimits};
-use crate::generate::Ticket;
+use crate::dialects::{ApiError, Body, BodyLimits, Ids};
+use crate::generate::{Ticket, random_id};
 
 /// When a request's headers came, and by when its body must.
 #[derive(Clone, Copy)]
@@ -21,7 +21,7 @@ pub struct Arrival {
 /// A body that is not parsed yet, since that is too slow for the threads that serve connections.
 pub struct Upload {
     pub bytes: Vec<u8>,
-    pub request_id: Option<String>,
+    pub ids: Ids,
     /// It counts the body against the queue's memory.
     pub ticket: Ticket,
 }
@@ -32,7 +32,7 @@ pub fn request_id(headers: &HeaderMap) -> Option<String> {
 
 impl Upload {
     pub fn parse(&self, limits: BodyLimits) -> Result<Body> {
-        Body::parse(&self.bytes, limits, self.request_id.clone())
+        Body::parse(&self.bytes, limits, self.ids.clone())
     }
 }
 
@@ -58,6 +58,6 @@ impl FromRequest<App> for Upload {
             ticket.hold(piece.len())?;
             bytes.extend_from_slice(&piece);
         }
-        Ok(Self { bytes, request_id: request_id(&head.headers), ticket })
+        Ok(Self { bytes, ids: Ids { given: request_id(&head.headers), random: random_id() }, ticket })
     }
 }

@@ -59,7 +59,7 @@ impl Event {
     pub(crate) fn from_core(event: &generate::Event) -> Option<Self> {
         let (choice, delta) = match event {
             generate::Event::Choice { index, delta } => (*index, delta),
-            generate::Event::Offer(_) => return None,
+            generate::Event::Progress(_) | generate::Event::Offer(_) => return None,
             generate::Event::Usage(usage) => return Some(Self::Usage(*usage)),
         };
         Some(match delta {

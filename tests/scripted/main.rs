@@ -39,3 +39,4 @@ mod templates;
 mod tools;
 mod transfer;
 mod variables;
+mod waiting;

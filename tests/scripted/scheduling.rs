@@ -62,6 +62,7 @@ impl Client {
     fn read(&mut self) -> &Outcome {
         while let Some(event) = self.0.next().now_or_never() {
             match event {
+                Some(Event::Progress { .. }) => {}
                 Some(Event::PromptRead { scores, .. }) => self.1.scores.extend(scores),
                 Some(Event::Output { choice, output }) => {
                     self.1.choices.entry(choice).or_default().push(output)
@@ -326,7 +327,7 @@ fn cancelling_stops_the_work_at_the_next_step_in_prefill_too() {
 fn an_unread_request_is_paused_with_a_bounded_backlog_and_holds_no_blocks() {
     let mut rig = Rig::roomy();
     let mut client = rig.submit(&job(1, 0, 1500));
-    assert_eq!((rig.finish(), rig.0.stats()), (1023, Stats { waiting: 1, ..Stats::default() }));
+    assert_eq!((rig.finish(), rig.0.stats()), (1022, Stats { waiting: 1, ..Stats::default() }));
     while !client.read().has_ended {
         rig.finish();
     }

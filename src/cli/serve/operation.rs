@@ -85,7 +85,7 @@ pub struct LifeFlags {
     #[arg(long, value_name = "SECONDS", default_value = "25", value_parser = seconds)]
     pub shutdown_timeout: Duration,
 
-    /// The silence after which a stream sends a comment, so that proxies keep it open
+    /// The silence after which a stream sends an empty event, so that proxies and clients keep it open
     #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = seconds)]
     pub sse_keep_alive: Duration,
 

@@ -101,6 +101,18 @@ impl<B: Buffer> ChoiceWriter<B> {
     fn take(&mut self, indices: &[usize], usage: Option<Usage>) -> Envelope<B::Fields> {
         let prompt = indices.first().filter(|_| !B::PROMPT_IN_CHOICE).map(|&index| self.prompt_report(index));
         let choices = indices.iter().filter_map(|&index| self.take_choice(index)).collect();
+        Envelope { usage, kv_transfer_params: self.offer.take(), prompt, ..self.envelope(choices) }
+    }
+
+    /// A chunk that adds nothing to this choice. Many clients fail at a chunk that has no choice at all.
+    fn blank(&self, index: usize) -> Envelope<B::Fields> {
+        let fields = B::default().take(&self.reply);
+        let choice =
+            Choice { index, fields, finish_reason: None, stop_reason: None, token_ids: None, prompt: None };
+        self.envelope(vec![choice])
+    }
+
+    fn envelope(&self, choices: Vec<Choice<B::Fields>>) -> Envelope<B::Fields> {
         let Reply { header, delivery, .. } = &self.reply;
         Envelope {
             id: header.id.clone(),
@@ -108,11 +120,12 @@ impl<B: Buffer> ChoiceWriter<B> {
             created: header.created,
             model: header.model.clone(),
             choices,
-            usage,
+            usage: None,
             service_tier: (),
             system_fingerprint: header.fingerprint.clone(),
-            kv_transfer_params: self.offer.take(),
-            prompt,
+            kv_transfer_params: None,
+            prompt_progress: None,
+            prompt: None,
         }
     }
 
@@ -153,10 +166,23 @@ impl<B: Buffer> ChoiceWriter<B> {
 }
 
 impl<B: Buffer> Writer for ChoiceWriter<B> {
+    fn keep_alive(&mut self) -> Vec<Frame> {
+        let is_unfinished = |index: &_| self.choices.get(index).is_none_or(|choice| choice.finish.is_none());
+        let index = (0..self.reply.header.choices).find(is_unfinished);
+        Vec::from_iter(index.map(|index| Frame::new(&self.blank(index))))
+    }
+
     fn push(&mut self, events: Vec<Event>) -> Vec<Frame> {
         let (mut frames, mut changed) = (Vec::new(), None);
         for event in events {
             match event {
+                Event::Progress(progress) => {
+                    if self.reply.delivery.streaming.is_some_and(|streaming| streaming.progress) {
+                        let blank = self.blank(progress.choice);
+                        frames
+                            .push(Frame::new(&Envelope { prompt_progress: Some(progress.into()), ..blank }));
+                    }
+                }
                 // A chat's role and a completion's echo have a chunk of their own.
                 Event::Choice { index, delta: start @ Delta::Start(_) } => {
                     self.add(index, start);

@@ -13,6 +13,8 @@ pub struct StreamFields {
     stream: Option<bool>,
     /// What a stream reports of its usage.
     stream_options: Option<StreamOptions>,
+    /// Adds chunks with prompt_progress to a stream, while the prompt is read.
+    return_progress: Option<bool>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
@@ -45,6 +47,7 @@ pub struct Delivery {
 pub struct Streaming {
     pub total_usage: bool,
     pub running_usage: bool,
+    pub progress: bool,
 }
 
 impl ReportFields {
@@ -65,9 +68,13 @@ impl ReportFields {
 
 pub fn read(body: &mut Body, request: &mut Request) -> Result<Delivery> {
     let delivery = body.read::<ReportFields>()?.apply(request);
-    let StreamFields { stream, stream_options } = body.read()?;
+    let StreamFields { stream, stream_options, return_progress } = body.read()?;
     request.is_streamed = stream == Some(true);
+    let progress = return_progress == Some(true);
     if !request.is_streamed {
+        if progress {
+            body.ignore("return_progress");
+        }
         require!(stream_options.is_none(), "stream_options", "needs `stream`");
         return Ok(delivery);
     }
@@ -76,5 +83,5 @@ pub fn read(body: &mut Body, request: &mut Request) -> Result<Delivery> {
     let StreamOptions { include_usage, continuous_usage_stats } = stream_options.unwrap_or_default();
     let total_usage = include_usage == Some(true);
     let running_usage = total_usage && continuous_usage_stats == Some(true);
-    Ok(Delivery { streaming: Some(Streaming { total_usage, running_usage }), ..delivery })
+    Ok(Delivery { streaming: Some(Streaming { total_usage, running_usage, progress }), ..delivery })
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::logprobs::Ranked;
-use crate::generate::Offer;
+use crate::generate::{Offer, PromptProgress};
 use crate::text::TokenId;
 
 /// A whole reply, or one chunk of a stream.
@@ -26,6 +26,9 @@ pub struct Envelope<F> {
     /// Changes with the version, the weights, their quantization and the kernels, as seeded replies may.
     pub system_fingerprint: String,
     pub kv_transfer_params: Option<Offer>,
+    /// With return_progress, in the chunks that come while their choice's prompt is read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt_progress: Option<ProgressReport>,
     #[serde(flatten)]
     pub prompt: Option<PromptReport>,
 }
@@ -78,6 +81,24 @@ pub struct PromptReport {
     /// Beside prompt_token_ids. For each token but the first, the alternatives by their ids.
     #[schemars(with = "Option<Vec<Option<BTreeMap<String, Ranked>>>>")]
     pub prompt_logprobs: Option<Value>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ProgressReport {
+    /// The prompt's tokens.
+    total: usize,
+    /// Those that came from the cache.
+    cache: usize,
+    /// Those that have been read, with the cached ones.
+    processed: usize,
+    /// Since the prompt left the queue.
+    time_ms: u64,
+}
+
+impl From<PromptProgress> for ProgressReport {
+    fn from(PromptProgress { len, cached_tokens, read_tokens, time, .. }: PromptProgress) -> Self {
+        Self { total: len, cache: cached_tokens, processed: read_tokens, time_ms: time.as_millis() as u64 }
+    }
 }
 
 #[derive(Default, Serialize, JsonSchema)]

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::constraints::{self, Format};
 use crate::dialects::body::Body;
 use crate::dialects::error::{Result, require};
-use crate::generate::{FieldNames, Input, Offer, OutputControls, Request, Transfer, random_id};
+use crate::generate::{FieldNames, Input, Offer, OutputControls, Request, Transfer};
 
 /// Every chunk of a stream repeats the id.
 const MAX_ID_BYTES: usize = 2048;
@@ -81,8 +81,7 @@ pub fn read(body: &mut Body, route: Route) -> Result<(Request, FieldNames)> {
     let (mut output, aliases): (OutputControls, AliasFields) = (body.read()?, body.read()?);
     let QueueFields { priority, request_id, cache_salt, kv_transfer_params } = body.read()?;
     let sampling = body.read()?;
-    let id = body.request_id.take().or(request_id);
-    let id = id.unwrap_or_else(random_id);
+    let id = body.ids.given.take().or(request_id).unwrap_or_else(|| body.ids.random.clone());
     let id_len = id.len();
     require!(id_len <= MAX_ID_BYTES, "request_id", "has {id_len} bytes, and the limit is {MAX_ID_BYTES}");
     refuse_foreign(body, output.n.unwrap_or(1))?;

@@ -9,7 +9,7 @@ use super::sequence::Sequence;
 use crate::engine::channel::Outlet;
 use crate::engine::hashing::HashChain;
 use crate::engine::images::{self, TileQueue};
-use crate::engine::request::{PromptInput, Search};
+use crate::engine::request::{Event, PromptInput, Search};
 use crate::engine::scheduler::{Chunk, Kind, NewTask, Rank, Report, Tables};
 use crate::model::{ModelInfo, Place, Row, Span};
 use crate::sampling::{Scored, SeededRng};
@@ -86,9 +86,18 @@ impl Task {
         if let Some(reading) = &mut self.reading {
             reading.admission.get_or_insert_with(|| (Instant::now(), cached_tokens));
         }
+        self.report_progress(cached_tokens);
         if let Mode::Beams(search) = &mut self.mode {
             search.restart();
             self.sequences.clear();
+        }
+    }
+
+    /// Tells the request's reader how far the prompt has been read, unless that is over.
+    pub fn report_progress(&self, read_tokens: usize) {
+        if let Some((admitted, cached_tokens)) = self.reading.as_ref().and_then(|reading| reading.admission) {
+            let prompt = self.assignment.number;
+            self.outlet().send(Event::Progress { prompt, admitted, cached_tokens, read_tokens });
         }
     }
 

@@ -18,5 +18,5 @@ mod tokenize;
 mod tools;
 
 pub use self::limits::check_limits;
-pub use self::request::prepare;
+pub use self::request::{foresee, prepare};
 pub use self::tokenize::tokenize;

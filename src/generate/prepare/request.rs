@@ -152,6 +152,7 @@ pub fn prepare(
         model: model.name().to_owned(),
         fingerprint: model.fingerprint.clone(),
         created: chrono::Utc::now().timestamp(),
+        choices: prompts.len() * choices,
         ignored: preparation.ignored,
         text: Arc::clone(&text),
         added_tokens,
@@ -172,6 +173,25 @@ pub fn prepare(
     };
     ticket.end_turn();
     Ok(Prepared { model: Arc::clone(model), ticket, request, header, reader, role, is_streamed })
+}
+
+/// As much of a reply's header as is known before its request is prepared. That is enough to open a stream.
+pub fn foresee(model: &LoadedModel, request: &Request) -> Header {
+    let in_effect = |given: Option<f64>, default: Option<f64>| given.or(default).unwrap_or(1.0) as f32;
+    Header {
+        id: request.id.clone(),
+        model: model.name().to_owned(),
+        fingerprint: model.fingerprint.clone(),
+        created: chrono::Utc::now().timestamp(),
+        choices: 1,
+        ignored: Vec::new(),
+        text: Arc::new(TextRules::new(Arc::clone(&model.tokenizer), Vec::new())),
+        added_tokens: Vec::new(),
+        logprobs: None,
+        prompt_logprobs: None,
+        temperature: in_effect(request.sampling.temperature, model.defaults.temperature),
+        top_p: in_effect(request.sampling.top_p, model.defaults.top_p),
+    }
 }
 
 impl Preparation<'_> {

@@ -90,9 +90,24 @@ impl Writer for ResponseWriter {
         std::mem::take(&mut self.frames)
     }
 
+    fn take_over(&mut self, frames: usize) {
+        self.sequence_number = frames;
+    }
+
+    fn keep_alive(&mut self) -> Vec<Frame> {
+        // SDKs take an announced response for all that there is, and would forget the open item.
+        match (&self.open, self.response.status) {
+            (None, Status::InProgress) => self.announce("in_progress", Status::InProgress),
+            (Some(_), _) => self.emit_as("keepalive".to_owned(), Change::Nothing {}),
+            (None, _) => {}
+        }
+        std::mem::take(&mut self.frames)
+    }
+
     fn push(&mut self, events: Vec<generate::Event>) -> Vec<Frame> {
         for event in events {
             match event {
+                generate::Event::Progress(_) => {}
                 generate::Event::Choice { delta, .. } => self.add(delta),
                 generate::Event::Offer(offer) => self.offer = Some(offer),
                 generate::Event::Usage(usage) => self.complete(usage),
@@ -235,9 +250,12 @@ impl ResponseWriter {
     }
 
     fn emit(&mut self, name: &str, change: Change) {
+        self.emit_as(format!("response.{name}"), change);
+    }
+
+    fn emit_as(&mut self, r#type: String, change: Change) {
         if self.is_streamed {
-            let event =
-                Event { r#type: format!("response.{name}"), sequence_number: self.sequence_number, change };
+            let event = Event { r#type, sequence_number: self.sequence_number, change };
             self.frames.push(Frame { name: Some(event.r#type.clone()), ..Frame::new(&event) });
             self.sequence_number += 1;
         }

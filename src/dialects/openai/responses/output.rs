@@ -135,6 +135,7 @@ pub enum Change {
     Response { response: Box<Response> },
     Item { output_index: usize, item: Item },
     Within(Within),
+    Nothing {},
 }
 
 /// A change within the item that is being written.

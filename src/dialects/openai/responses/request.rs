@@ -135,7 +135,7 @@ pub fn read(body: &mut Body) -> Result<Translation> {
     let metadata = metadata.unwrap_or_default();
     let settings =
         Settings { instructions, max_output_tokens, tools, tool_choice, parallel_tool_calls, metadata };
-    let writer = Box::new(move |header| ResponseWriter::boxed(header, settings, is_streamed));
+    let writer = Box::new(move |header| ResponseWriter::boxed(header, settings.clone(), is_streamed));
     Ok(Translation { request, names, writer })
 }
 
