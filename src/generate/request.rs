@@ -126,6 +126,8 @@ pub struct Function {
     pub(super) tool: Tool,
     /// In the shape that chat templates read.
     pub(super) description: Value,
+    /// False keeps it from the template, for a function that a message describes.
+    pub is_listed: bool,
 }
 
 impl Function {
@@ -145,8 +147,28 @@ impl Function {
             Some("true" | "1") => true,
             Some(_) => return Err(serde::de::Error::custom("`strict` must be true or false")),
         };
-        let tool = Tool { name, parameters, strict };
-        Ok(Self { tool, description: json!({"type": "function", "function": members}) })
+        let tool = Tool { name, parameters, strict, input: None };
+        Ok(Self { tool, description: json!({"type": "function", "function": members}), is_listed: true })
+    }
+
+    /// A tool that takes raw text, which the model writes as the one argument [`Tool::INPUT`].
+    pub fn with_raw_input(name: String, description: String, constraint: Option<Constraint>) -> Self {
+        let about = match &constraint {
+            Some(Constraint::Grammar(source)) => format!("The raw text, in this Lark grammar:\n{source}"),
+            Some(Constraint::Regex(pattern)) => format!("The raw text, which must match {pattern}"),
+            _ => "The raw text".to_owned(),
+        };
+        let properties = json!({Tool::INPUT: {"type": "string", "description": about}});
+        let mut parameters = json!({"type": "object", "properties": properties, "required": [Tool::INPUT]});
+        let function = json!({"name": name, "description": description, "parameters": parameters});
+        parameters["additionalProperties"] = false.into();
+        let tool = Tool { name, parameters: Some(parameters), strict: true, input: constraint };
+        Self { tool, description: json!({"type": "function", "function": function}), is_listed: true }
+    }
+
+    /// As a template would be shown it.
+    pub fn description(&self) -> &Value {
+        &self.description
     }
 
     /// Shows the template further keys, beside the function.

@@ -71,9 +71,14 @@ impl Tables {
         }
     }
 
-    fn mask(&self, parser: &mut Parser) -> TokenMask {
+    /// The mask of a grammar with no markers and no escapes.
+    pub fn plain_mask(&self, parser: &mut Parser) -> TokenMask {
         let fixed = parser.force_bytes().to_vec();
-        let mut mask = TokenMask(parser.compute_bias(&*self.slicer, &fixed));
+        TokenMask(parser.compute_bias(&*self.slicer, &fixed))
+    }
+
+    fn mask(&self, parser: &mut Parser) -> TokenMask {
+        let mut mask = self.plain_mask(parser);
         for &token in &self.vocabulary.special {
             // A negated terminal matches any bytes, those of special tokens too.
             if mask.contains(token) || self.markers.contains(&token) {

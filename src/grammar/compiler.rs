@@ -16,7 +16,7 @@ use super::source::Source;
 use super::vocabulary::Vocabulary;
 use super::{
     Constraint, Context, Either, Grammar, GrammarError, Guide, GuideOptions, Lark, Matcher, Reasoning,
-    Result, Schema, Sharing,
+    Result, Schema, Sharing, StringGrammar,
 };
 use crate::text::{Channels, Tokenizer};
 
@@ -137,21 +137,29 @@ impl Compiler {
     }
 
     pub fn matcher(&self, grammar: &Grammar, options: &GuideOptions) -> Result<Box<dyn Matcher>> {
-        let cursor = self.cursor(grammar, options)?;
+        Ok(Box::new(Automaton::new(self.cursor(grammar, options)?, self.tables(grammar, options)?)))
+    }
+
+    /// A constraint on the contents of a string in the reply, and not on the reply itself.
+    pub fn string_grammar(&self, constraint: &Constraint, options: &GuideOptions) -> Result<StringGrammar> {
+        let grammar = constraint.grammar(self.context(options))?;
+        Ok(StringGrammar::new(self.cursor(&grammar, options)?, self.tables(&grammar, options)?))
+    }
+
+    fn tables(&self, grammar: &Grammar, options: &GuideOptions) -> Result<Tables> {
         let Backend { vocabulary, factory } = self.backend()?;
         // An ending token that counted as text would cut the output short.
         let markers = (grammar.markers.iter().filter_map(|marker| self.tokenizer.id_of(marker)))
             .filter(|token| self.tokenizer.is_special(*token) && !options.endings.contains(token))
             .collect();
-        let tables = Tables {
+        Ok(Tables {
             vocabulary: Arc::clone(vocabulary),
             slicer: factory.slicer(),
             markers,
             closers: grammar.closers.clone(),
             decodes_escapes: grammar.decodes_escapes,
             ignored: grammar.ignored.iter().cloned().collect(),
-        };
-        Ok(Box::new(Automaton::new(cursor, tables)))
+        })
     }
 
     pub fn context<'a>(&'a self, options: &'a GuideOptions) -> Context<'a> {

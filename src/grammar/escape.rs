@@ -7,6 +7,8 @@ const MAX_LEN: usize = 12;
 const UNIT_LEN: usize = 6;
 const HIGH_SURROGATES: RangeInclusive<u32> = 0xD800..=0xDBFF;
 const LOW_SURROGATES: RangeInclusive<u32> = 0xDC00..=0xDFFF;
+/// All that can come next in an escape, with what ends it soonest first.
+pub const ESCAPE_BYTES: &[u8] = b"\"\\ntrbfu0123456789acde";
 
 #[derive(Clone, Copy, Default)]
 pub struct Escape {

@@ -21,7 +21,7 @@ impl TokenMask {
         self.0.iter()
     }
 
-    pub(super) fn set(&mut self, token: TokenId, allowed: bool) {
+    pub(crate) fn set(&mut self, token: TokenId, allowed: bool) {
         if (token as usize) < self.0.len() {
             self.0.set(token as usize, allowed);
         }

@@ -20,6 +20,8 @@ mod isolation;
 mod mask;
 mod matcher;
 mod messages;
+mod quoted;
+mod quotes;
 mod source;
 mod speculation;
 #[cfg(test)]
@@ -35,6 +37,8 @@ pub use error::{GrammarError, Result};
 pub use guide::{Guide, GuideOptions, Reasoning};
 pub use mask::TokenMask;
 pub use matcher::{Effort, Matcher, Sharing};
+pub use quoted::{Quoted, StringGrammar};
+pub use quotes::{Quotes, Unquoter};
 pub use source::{
     Constraint, Context, Grammar, JsonOptions, Lark, MAX_GRAMMAR_BYTES, Schema, Unsupported, Whitespace,
     repair,

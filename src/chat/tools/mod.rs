@@ -4,6 +4,7 @@
 mod arguments;
 mod format;
 mod grammar;
+mod inputs;
 mod limit;
 mod parser;
 mod past;

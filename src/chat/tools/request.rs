@@ -4,13 +4,18 @@ use std::sync::Arc;
 
 use super::arguments::KeyOrder;
 use super::grammar::{self, CallGrammar};
+use super::inputs::InputGuard;
 use super::limit::CallLimit;
 use super::parser::Opening;
 use super::{CallParser, Tool, ToolChoice, ToolError, ToolFormat};
-use crate::grammar::{Compiler, Constraint, Either, GrammarError, Guide, GuideOptions, LastMessage, Matcher};
+use crate::grammar::{
+    Compiler, Constraint, Either, GrammarError, Guide, GuideOptions, LastMessage, Matcher, StringGrammar,
+};
 
 /// The most calls in one reply.
 const MAX_CALLS: usize = 32;
+/// The most tools with a grammar of their own. Each is compiled apart, and should stay in the cache.
+const MAX_GRAMMARS: usize = 24;
 
 /// What a request says about tools.
 pub struct ToolRequest<'a> {
@@ -76,19 +81,42 @@ impl ToolRequest<'_> {
         options: &GuideOptions,
     ) -> Result<(Box<dyn Matcher>, CallParser), ToolError> {
         let mut calls = CallGrammar::new(self.format, order, compiler.context(options));
-        match &self.choice {
+        let tools = match &self.choice {
             ToolChoice::Named(name) => {
                 let tool = self.tools.iter().find(|tool| tool.name == *name);
-                calls.add(tool.ok_or_else(|| ToolError::UnknownChoice(name.clone()))?)?;
+                std::slice::from_ref(tool.ok_or_else(|| ToolError::UnknownChoice(name.clone()))?)
             }
-            _ => self.tools.iter().try_for_each(|tool| calls.add(tool))?,
-        }
+            _ => self.tools,
+        };
+        tools.iter().try_for_each(|tool| calls.add(tool))?;
         let (grammar, parameters) = calls.finish(opening);
-        Ok((
-            compiler.matcher(&grammar, options)?,
-            CallParser::new(self.format, opening, Arc::new(parameters)),
-        ))
+        let mut matcher = compiler.matcher(&grammar, options)?;
+        let parser = CallParser::new(self.format, opening, Arc::new(parameters));
+        let inputs = input_grammars(tools, compiler, options)?;
+        if !inputs.is_empty() {
+            let syntax = self.format.syntax;
+            matcher =
+                Box::new(InputGuard::new(matcher, parser.clone(), syntax, inputs, compiler.tokenizer()));
+        }
+        Ok((matcher, parser))
     }
+}
+
+fn input_grammars(
+    tools: &[Tool],
+    compiler: &Compiler,
+    options: &GuideOptions,
+) -> Result<Vec<(String, StringGrammar)>, ToolError> {
+    let inputs = Vec::from_iter(tools.iter().filter_map(|tool| Some((&tool.name, tool.input.as_ref()?))));
+    if inputs.len() > MAX_GRAMMARS {
+        return Err(ToolError::TooManyGrammars(MAX_GRAMMARS));
+    }
+    let compile = |(name, input): (&String, _)| match compiler.string_grammar(input, options) {
+        Ok(grammar) => Ok((name.clone(), grammar)),
+        Err(cause @ (GrammarError::Cancelled | GrammarError::NotCompiled)) => Err(cause.into()),
+        Err(cause) => Err(ToolError::Input { name: name.clone(), cause }),
+    };
+    inputs.into_iter().map(compile).collect()
 }
 
 /// A guide for a model that sees tools and may not call them.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::grammar::GrammarError;
+use crate::grammar::{Constraint, GrammarError};
 
 #[derive(Clone, Debug)]
 pub struct Tool {
@@ -11,6 +11,13 @@ pub struct Tool {
     pub parameters: Option<Value>,
     /// Whether a keyword that cannot be enforced is an error. Otherwise it is dropped.
     pub strict: bool,
+    /// For a tool whose only parameter is the string [`Tool::INPUT`]: what that must be.
+    pub input: Option<Constraint>,
+}
+
+impl Tool {
+    /// Models know only functions, so a tool that takes raw text is a function with this one parameter.
+    pub const INPUT: &str = "input";
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +35,10 @@ pub enum ToolError {
     Name(String, String),
     #[error("in the parameters of the tool {name:?}: {cause}")]
     Parameters { name: String, cause: GrammarError },
+    #[error("in the grammar of the tool {name:?}: {cause}")]
+    Input { name: String, cause: GrammarError },
+    #[error("at most {0} tools may have a grammar")]
+    TooManyGrammars(usize),
     #[error(transparent)]
     Grammar(#[from] GrammarError),
 }

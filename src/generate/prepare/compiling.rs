@@ -35,7 +35,10 @@ impl Preparation<'_> {
 /// About the size of the text that is to be compiled.
 pub fn source_bytes(constraint: Option<&Constraint>, callable: Option<&Callable>) -> usize {
     let tools = callable.into_iter().flat_map(|callable| &callable.tools);
-    let tools = tools
-        .map(|tool| tool.name.len() + tool.parameters.as_ref().map_or(0, |schema| schema.to_string().len()));
+    let tools = tools.map(|tool| {
+        tool.name.len()
+            + tool.parameters.as_ref().map_or(0, |schema| schema.to_string().len())
+            + tool.input.as_ref().map_or(0, Constraint::source_bytes)
+    });
     constraint.map_or(0, Constraint::source_bytes) + tools.sum::<usize>()
 }

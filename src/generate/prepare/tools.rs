@@ -30,7 +30,10 @@ pub struct Callable {
 impl Preparation<'_> {
     /// Moves the chat's functions into its conversation, for the template.
     pub(super) fn offer_tools(&mut self, chat: &mut Chat) -> Result<Calls> {
-        let functions = chat.functions.drain(..).map(|function| (function.tool, function.description));
+        let functions = chat
+            .functions
+            .drain(..)
+            .map(|function| (function.tool, function.is_listed.then_some(function.description)));
         let (mut tools, descriptions): (Vec<_>, Vec<_>) = functions.unzip();
         let mut names = HashSet::new();
         for tool in &tools {
@@ -65,7 +68,7 @@ impl Preparation<'_> {
             self.ignore("tools");
             return Ok(Calls::Unexpected);
         }
-        chat.conversation.tools.extend(descriptions);
+        chat.conversation.tools.extend(descriptions.into_iter().flatten());
         let parallel = chat.parallel_calls;
         Ok(match (self.model.tool_format, choice) {
             (Some(format), Some(choice)) => Calls::Allowed(Callable { format, tools, choice, parallel }),

@@ -68,7 +68,8 @@ fn guided(format: usize, parameters: &Value, text: &str) -> bool {
 fn unguided(format: &str, parameters: &Value, text: &str) {
     static COMPILER: LazyLock<Compiler> =
         LazyLock::new(|| Compiler::new(Arc::new(Tokenizer::from_json(&tokenizer()).unwrap())));
-    let tools = [Tool { name: "f".to_owned(), parameters: Some(parameters.clone()), strict: false }];
+    let tools =
+        [Tool { name: "f".to_owned(), parameters: Some(parameters.clone()), strict: false, input: None }];
     let format = ToolFormat::by_name(format, COMPILER.tokenizer()).unwrap();
     let request =
         ToolRequest { format, tools: &tools, choice: ToolChoice::Auto, parallel: true, constraint: None };

@@ -1,6 +1,7 @@
 mod arguments;
 mod calls;
 mod formats;
+mod inputs;
 mod instances;
 
 use serde_json::{Value, json};
@@ -32,7 +33,7 @@ struct Reply {
 }
 
 fn tool(name: &str, parameters: Value) -> Tool {
-    Tool { name: name.to_owned(), parameters: Some(parameters), strict: true }
+    Tool { name: name.to_owned(), parameters: Some(parameters), strict: true, input: None }
 }
 
 fn weather(city: &str, days: usize) -> (String, Value) {
@@ -68,7 +69,7 @@ impl Setup {
         });
         let tools = vec![
             tool("weather", parameters),
-            Tool { name: "now".to_owned(), parameters: None, strict: true },
+            Tool { name: "now".to_owned(), parameters: None, strict: true, input: None },
         ];
         // Shown if the test fails.
         println!("{name}, {markers:?}");
