@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::error::{ApiError, BAD_REQUEST, PAYLOAD_TOO_LARGE, Result, require};
@@ -77,10 +78,13 @@ impl BodyLimits {
     }
 
     pub(super) fn check_schemas(&self, fields: &Map<String, Value>) -> Result<()> {
-        for (name, value) in SCHEMA_FIELDS.into_iter().filter_map(|name| Some((name, fields.get(name)?))) {
-            let fits = serde_json::to_writer(Room(self.schema_bytes), value).is_ok();
-            require!(fits, name, "is over {} bytes (--max-schema-size)", self.schema_bytes);
-        }
+        let mut given = SCHEMA_FIELDS.into_iter().filter_map(|name| Some((name, fields.get(name)?)));
+        given.try_for_each(|(name, value)| self.check_schema(name, value))
+    }
+
+    pub(super) fn check_schema(&self, path: &str, value: &impl Serialize) -> Result<()> {
+        let fits = serde_json::to_writer(Room(self.schema_bytes), value).is_ok();
+        require!(fits, path, "is over {} bytes (--max-schema-size)", self.schema_bytes);
         Ok(())
     }
 }

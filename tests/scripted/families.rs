@@ -231,13 +231,17 @@ pub struct Actor {
 impl Actor {
     /// Has the model want to write `text` after the prompt of this chat.
     pub fn learn(&self, text: &str, fields: &Value) {
-        *self.script.lock().unwrap() = letters();
         let trial = with(
             &with(&user("hi"), fields.clone()),
             json!({"max_tokens": 1, "min_tokens": 0, "finish_in_budget": false}),
         );
-        let start =
-            self.server.post(CHAT, &trial).json()["usage"]["prompt_tokens"].as_u64().unwrap() as usize;
+        self.learn_after(text, || self.server.post(CHAT, &trial).json()["usage"]["prompt_tokens"].take());
+    }
+
+    /// Has the model want to write `text` after a prompt of the length that `measure` finds.
+    pub fn learn_after(&self, text: &str, measure: impl FnOnce() -> Value) {
+        *self.script.lock().unwrap() = letters();
+        let start = measure().as_u64().unwrap() as usize;
         *self.script.lock().unwrap() = wants_from(&self.tokenizer, text, move |history| &history[start..]);
     }
 

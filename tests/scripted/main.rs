@@ -3,6 +3,7 @@
 mod access;
 mod beams;
 mod chat;
+mod codex;
 mod constraints;
 mod embeddings;
 mod engine;

@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use crate::model::{letters, says, spoken};
 use crate::server::{Server, Setup};
-use crate::support::{CHAT, items, with};
+use crate::support::{CHAT, items, user, with};
 
-const RESPONSES: &str = "/v1/responses";
+pub const RESPONSES: &str = "/v1/responses";
 const CALL: &str = "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"a\": 1}}\n</tool_call>";
 
-fn events(server: &Server, body: &Value) -> Vec<Value> {
+pub fn events(server: &Server, body: &Value) -> Vec<Value> {
     let response = server.post(RESPONSES, &with(body, json!({"stream": true})));
     assert_eq!(response.header("content-type"), Some("text/event-stream"), "{}", response.text);
     let events = response.text.split_terminator("\n\n").zip(0..).map(|(event, number)| {
@@ -24,14 +24,14 @@ fn events(server: &Server, body: &Value) -> Vec<Value> {
 }
 
 /// Their names, with each run of deltas as one.
-fn names(events: &[Value]) -> String {
+pub fn names(events: &[Value]) -> String {
     let mut names: Vec<_> =
         events.iter().map(|event| &event["type"].as_str().unwrap()["response.".len()..]).collect();
     names.dedup();
     names.join(" ")
 }
 
-fn without_ids(output: &Value) -> Value {
+pub fn without_ids(output: &Value) -> Value {
     let bare = |item: &Value| {
         let fields = item.as_object().unwrap().clone().into_iter();
         fields.filter(|(key, _)| !key.ends_with("id")).collect::<Value>()
@@ -170,15 +170,46 @@ fn controls_and_formats_take_effect_and_a_cut_reply_is_incomplete() {
 }
 
 #[test]
+fn the_tokens_of_the_text_have_the_logprobs_that_a_chat_gives_them() {
+    let script = says(&["<think>", "hm", "</think>", "\n", "雨", " it", "<", "b", CALL]);
+    let server = Setup::new(script).flags(&["--tool-call-parser", "hermes"]).start();
+    let function = json!({"name": "f", "parameters": {"type": "object"}});
+    let chat =
+        json!({"tools": [{"type": "function", "function": function}], "logprobs": true, "top_logprobs": 2});
+    let body =
+        json!({"input": "hi", "tools": [with(&function, json!({"type": "function"}))], "temperature": 0});
+    let chat = server.post(CHAT, &with(&with(&user("hi"), chat), json!({"temperature": 0}))).json();
+    let expected = &chat["choices"][0]["logprobs"]["content"].as_array().unwrap()[5..11];
+    let logprobs = |response: &Value| response["output"][1]["content"][0]["logprobs"].clone();
+
+    let asked = with(&body, json!({"include": ["message.output_text.logprobs"], "top_logprobs": 2}));
+    let response = server.post(RESPONSES, &asked);
+    assert_eq!(response.header("x-sconce-ignored"), None);
+    assert_eq!(response.json()["output"][1]["content"][0]["text"], "雨 it<b");
+    assert_eq!(logprobs(&response.json()), json!(expected));
+    let events = events(&server, &asked);
+    for name in ["response.output_text.delta", "response.output_text.done"] {
+        let own = events.iter().filter(|event| event["type"] == name);
+        assert_eq!(
+            Value::from_iter(own.flat_map(|event| items(&event["logprobs"]).cloned())),
+            json!(expected)
+        );
+    }
+    let bare = logprobs(&server.post(RESPONSES, &with(&asked, json!({"top_logprobs": 0}))).json());
+    assert_eq!([&bare[3]["token"], &bare[3]["top_logprobs"]], [&json!(" it"), &json!([])]);
+}
+
+#[test]
 fn refusals_name_this_routes_own_fields() {
     let server = Server::start(letters());
     for (fields, param, words) in [
         (json!({"previous_response_id": "resp_1"}), "previous_response_id", "stores nothing"),
         (json!({"background": true}), "background", "stores nothing"),
         (json!({"n": 2}), "n", "/v1/chat/completions"),
-        (json!({"top_logprobs": 2}), "top_logprobs", "/v1/chat/completions"),
+        (json!({"logprobs": true}), "logprobs", "`include`"),
+        (json!({"top_logprobs": 100_000}), "top_logprobs", "`top_logprobs`"),
         (json!({"messages": []}), "messages", "`input`"),
-        (json!({"tools": [{"type": "web_search"}]}), "tools", "web_search"),
+        (json!({"tools": [{"name": "f"}]}), "tools", "`type`"),
         (json!({"tools": [{"type": "function", "function": {"name": "f"}}]}), "tools", "`name`"),
         (json!({"tool_choice": {"type": "file_search"}}), "tool_choice", "required"),
         (json!({"input": null}), "input", "required"),

@@ -10,9 +10,6 @@ use super::{CallParser, Piece, Tool};
 use crate::grammar::{Effort, Matcher, Quoted, Quotes, Result, Sharing, StringGrammar, TokenMask};
 use crate::text::{TokenId, Tokenizer, Utf8Decoder};
 
-/// In `{"input": "`, as the parser gives the arguments of every syntax.
-const QUOTES_BEFORE_INPUT: usize = 3;
-
 pub struct InputGuard {
     calls: Box<dyn Matcher>,
     place: Place,
@@ -49,7 +46,8 @@ impl Place {
                     _ => {}
                 }
             }
-            if let Some((index, _)) = self.awaited.take_if(|(_, quotes)| *quotes >= QUOTES_BEFORE_INPUT) {
+            if let Some((index, _)) = self.awaited.take_if(|(_, quotes)| *quotes >= Tool::QUOTES_BEFORE_INPUT)
+            {
                 self.input = Some(grammars[index].1.open(self.quotes(bytes[0])));
             }
             bytes = &bytes[len..];

@@ -18,6 +18,8 @@ pub struct Tool {
 impl Tool {
     /// Models know only functions, so a tool that takes raw text is a function with this one parameter.
     pub const INPUT: &str = "input";
+    /// In `{"input": "`, as the parser gives the arguments of every syntax.
+    pub const QUOTES_BEFORE_INPUT: usize = 3;
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -29,14 +29,14 @@ pub struct CompletionLogprobs {
 }
 
 /// A generated token, with the likeliest ones of its position.
-#[derive(Serialize, JsonSchema)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct ChatLogprob {
     #[serde(flatten)]
     sampled: TokenLogprob,
     top_logprobs: Vec<TokenLogprob>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Clone, Serialize, JsonSchema)]
 struct TokenLogprob {
     token: String,
     logprob: f64,

@@ -1,36 +1,45 @@
 //! Builds a response from the core's events, and tells each change to it as an event of its own.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::output::{
-    Change, Content, Event, IncompleteDetails, InputDetails, Item, News, OutputDetails, Part, Response,
+    Call, Change, Content, Event, IncompleteDetails, InputDetails, Item, News, OutputDetails, Part, Response,
     ResponseError, ResponseUsage, Settings, Status, Within,
 };
+use super::raw_input::RawInput;
+use super::scores::Scores;
+use super::tools::{CallKind, Callee};
 use crate::dialects::error::ApiError;
+use crate::dialects::openai::logprobs::{ChatLogprob, Labels};
 use crate::dialects::route::{Frame, Writer, to_json};
 use crate::generate::{self, Delta, Finish, Header, Offer, Usage};
 
-#[derive(Clone, Copy, PartialEq)]
 enum Kind {
     Reasoning,
     Message,
-    Call,
+    Function(Call),
+    Custom(Call, RawInput),
+    Search(Call),
 }
 
 /// The item that is being written.
 struct Open {
     kind: Kind,
     id: String,
-    /// Of a call.
-    call_id: Option<String>,
-    name: Option<String>,
     text: String,
+    logprobs: Vec<ChatLogprob>,
 }
 
 pub struct ResponseWriter {
     /// With the items that are closed.
     response: Response,
     open: Option<Open>,
+    /// By the name that the model knows each by.
+    callees: HashMap<String, Callee>,
+    scores: Scores,
     offer: Option<Offer>,
     is_cut_short: bool,
     is_streamed: bool,
@@ -40,43 +49,52 @@ pub struct ResponseWriter {
 }
 
 impl Kind {
-    /// What its events are called.
-    fn subject(self) -> &'static str {
+    /// What the events within it are called, if it has any.
+    fn subject(&self) -> Option<&'static str> {
         match self {
-            Self::Reasoning => "reasoning_text",
-            Self::Message => "output_text",
-            Self::Call => "function_call_arguments",
+            Self::Reasoning => Some("reasoning_text"),
+            Self::Message => Some("output_text"),
+            Self::Function(_) => Some("function_call_arguments"),
+            Self::Custom(..) => Some("custom_tool_call_input"),
+            Self::Search(_) => None,
         }
     }
 
-    fn id_prefix(self) -> &'static str {
+    fn id_prefix(&self) -> &'static str {
         match self {
             Self::Reasoning => "rs",
             Self::Message => "msg",
-            Self::Call => "fc",
+            Self::Function(_) => "fc",
+            Self::Custom(..) => "ctc",
+            Self::Search(_) => "tsc",
         }
     }
 }
 
 impl Open {
     fn part(&self) -> Option<Part> {
+        let text = self.text.clone();
         match self.kind {
-            Kind::Reasoning => Some(Part::ReasoningText { text: self.text.clone() }),
+            Kind::Reasoning => Some(Part::ReasoningText { text }),
             Kind::Message => {
-                Some(Part::OutputText { text: self.text.clone(), annotations: [], logprobs: [] })
+                Some(Part::OutputText { text, annotations: [], logprobs: self.logprobs.clone() })
             }
-            Kind::Call => None,
+            _ => None,
         }
     }
 
     fn item(&self, content: Vec<Part>, status: Status) -> Item {
-        let content = match self.kind {
+        let content = match &self.kind {
             Kind::Reasoning => Content::Reasoning { summary: [], content },
             Kind::Message => Content::Message { role: "assistant", content },
-            Kind::Call => Content::FunctionCall {
-                arguments: self.text.clone(),
-                call_id: self.call_id.clone(),
-                name: self.name.clone(),
+            Kind::Function(call) => {
+                Content::FunctionCall { arguments: self.text.clone(), call: call.clone() }
+            }
+            Kind::Custom(call, _) => Content::CustomToolCall { input: self.text.clone(), call: call.clone() },
+            Kind::Search(call) => Content::ToolSearchCall {
+                arguments: serde_json::from_str(&self.text).unwrap_or_default(),
+                call_id: call.call_id.clone(),
+                execution: "client",
             },
         };
         Item { id: self.id.clone(), content, status }
@@ -132,13 +150,21 @@ impl Writer for ResponseWriter {
 }
 
 impl ResponseWriter {
-    pub fn boxed(header: Header, mut settings: Settings, is_streamed: bool) -> Box<dyn Writer> {
-        // A request may leave these out of a tool, but a response may not.
-        for tool in &mut settings.tools {
+    pub fn boxed(
+        header: Header,
+        mut settings: Settings,
+        callees: HashMap<String, Callee>,
+        is_streamed: bool,
+    ) -> Box<dyn Writer> {
+        // A request may leave these out of a function, but a response may not.
+        for tool in
+            settings.tools.iter_mut().filter(|tool| tool.get("type").is_some_and(|it| it == "function"))
+        {
             for key in ["parameters", "strict"] {
                 tool.entry(key).or_insert(Value::Null);
             }
         }
+        let scores = Scores::new(Labels { text: Arc::clone(&header.text), as_ids: false });
         let response = Response {
             id: header.id,
             object: "response",
@@ -155,16 +181,27 @@ impl ResponseWriter {
             kv_transfer_params: None,
         };
         let (open, offer, frames) = (None, None, Vec::new());
-        Box::new(Self { response, open, offer, is_cut_short: false, is_streamed, frames, sequence_number: 0 })
+        Box::new(Self {
+            response,
+            open,
+            callees,
+            scores,
+            offer,
+            is_cut_short: false,
+            is_streamed,
+            frames,
+            sequence_number: 0,
+        })
     }
 
     fn add(&mut self, delta: Delta) {
         match delta {
+            Delta::Token { id, score: Some(score) } => self.scores.push(id, score),
             Delta::Start(_) | Delta::Token { .. } => {}
-            Delta::Reasoning(text) => self.write(Kind::Reasoning, text),
-            Delta::Text(text) => self.write(Kind::Message, text),
-            Delta::CallStart { id, name } => self.open_item(Kind::Call, Some(id), Some(name)),
-            Delta::CallArguments(text) => self.write(Kind::Call, text),
+            Delta::Reasoning(text) => self.write_words(Kind::Reasoning, text),
+            Delta::Text(text) => self.write_words(Kind::Message, text),
+            Delta::CallStart { id, name } => self.open_call(id, name),
+            Delta::CallArguments(text) => self.write(text),
             Delta::Finish(finish) => self.is_cut_short = matches!(finish, Finish::Length),
         }
     }
@@ -190,38 +227,67 @@ impl ResponseWriter {
         self.announce(name, status);
     }
 
-    fn open_item(&mut self, kind: Kind, call_id: Option<String>, name: Option<String>) {
+    fn open_call(&mut self, call_id: String, name: String) {
+        let Callee { kind, name, namespace } =
+            self.callees.get(&name).cloned().unwrap_or(Callee { name, ..Callee::default() });
+        let call = Call { call_id, name, namespace };
+        self.open_item(match kind {
+            CallKind::Function => Kind::Function(call),
+            CallKind::Custom => Kind::Custom(call, RawInput::new()),
+            CallKind::Search => Kind::Search(call),
+        });
+    }
+
+    fn open_item(&mut self, kind: Kind) {
         self.close_item(Status::Completed);
         let id = format!("{}_{:032x}", kind.id_prefix(), rand::random::<u128>());
-        let open = Open { kind, id, call_id, name, text: String::new() };
+        let open = Open { kind, id, text: String::new(), logprobs: Vec::new() };
         self.emit_item("output_item.added", open.item(Vec::new(), Status::InProgress));
         if let Some(part) = open.part() {
-            self.emit_within(&open, "content_part.added", News::Part(part));
+            self.emit_within(&open, "content_part.added", News::Part(part), None);
         }
         self.open = Some(open);
     }
 
-    fn write(&mut self, kind: Kind, text: String) {
+    fn write_words(&mut self, kind: Kind, text: String) {
         if text.is_empty() {
             return;
         }
-        if self.open.as_ref().is_none_or(|open| open.kind != kind) {
-            self.open_item(kind, None, None);
+        if self.open.as_ref().is_none_or(|open| open.kind.subject() != kind.subject()) {
+            self.open_item(kind);
         }
+        self.write(text);
+    }
+
+    /// Adds to the item that is open.
+    fn write(&mut self, text: String) {
         let Some(mut open) = self.open.take() else { return };
+        let text = if let Kind::Custom(_, input) = &mut open.kind { input.push(&text) } else { text };
+        let logprobs = matches!(open.kind, Kind::Message).then(|| self.scores.take(&text));
+        match &logprobs {
+            Some(logprobs) => open.logprobs.extend_from_slice(logprobs),
+            None => self.scores.clear(),
+        }
         open.text += &text;
-        self.emit_within(&open, &format!("{}.delta", kind.subject()), News::Delta(text));
+        if let Some(subject) = open.kind.subject().filter(|_| !text.is_empty()) {
+            self.emit_within(&open, &format!("{subject}.delta"), News::Delta(text), logprobs);
+        }
         self.open = Some(open);
     }
 
     fn close_item(&mut self, status: Status) {
         let Some(open) = self.open.take() else { return };
-        let done = format!("{}.done", open.kind.subject());
+        if let Some(subject) = open.kind.subject() {
+            let (whole, logprobs): (fn(String) -> News, _) = match open.kind {
+                Kind::Message => (News::Text, Some(open.logprobs.clone())),
+                Kind::Reasoning => (News::Text, None),
+                Kind::Custom(..) => (News::Input, None),
+                Kind::Function(_) | Kind::Search(_) => (News::Arguments, None),
+            };
+            self.emit_within(&open, &format!("{subject}.done"), whole(open.text.clone()), logprobs);
+        }
         if let Some(part) = open.part() {
-            self.emit_within(&open, &done, News::Text(open.text.clone()));
-            self.emit_within(&open, "content_part.done", News::Part(part));
-        } else {
-            self.emit_within(&open, &done, News::Arguments(open.text.clone()));
+            self.emit_within(&open, "content_part.done", News::Part(part), None);
         }
         let item = open.item(Vec::from_iter(open.part()), status);
         self.emit_item("output_item.done", item.clone());
@@ -237,14 +303,17 @@ impl ResponseWriter {
         self.emit(name, Change::Item { output_index: self.response.output.len(), item });
     }
 
-    fn emit_within(&mut self, open: &Open, name: &str, news: News) {
+    fn emit_within(&mut self, open: &Open, name: &str, news: News, logprobs: Option<Vec<ChatLogprob>>) {
         let within = Within {
-            name: open.name.clone().filter(|_| matches!(news, News::Arguments(_))),
+            name: match (&open.kind, &news) {
+                (Kind::Function(call), News::Arguments(_)) => Some(call.name.clone()),
+                _ => None,
+            },
             news,
             item_id: open.id.clone(),
             output_index: self.response.output.len(),
-            content_index: (open.kind != Kind::Call).then_some(0),
-            logprobs: name.starts_with(Kind::Message.subject()).then_some([]),
+            content_index: matches!(open.kind, Kind::Reasoning | Kind::Message).then_some(0),
+            logprobs,
         };
         self.emit(name, Change::Within(within));
     }

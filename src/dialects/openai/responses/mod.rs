@@ -3,7 +3,10 @@
 mod events;
 mod input;
 mod output;
+mod raw_input;
 mod request;
+mod scores;
+mod tools;
 
 pub use self::output::{Event, Response};
 pub use self::request::{REFUSED, ResponseFields, read};

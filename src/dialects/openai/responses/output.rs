@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use crate::dialects::openai::logprobs::ChatLogprob;
 use crate::generate::Offer;
 
 /// A whole reply, or in an event the reply so far.
@@ -104,11 +105,28 @@ pub enum Content {
     },
     FunctionCall {
         arguments: String,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        call_id: Option<String>,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        name: Option<String>,
+        #[serde(flatten)]
+        call: Call,
     },
+    CustomToolCall {
+        input: String,
+        #[serde(flatten)]
+        call: Call,
+    },
+    ToolSearchCall {
+        arguments: Map<String, Value>,
+        call_id: String,
+        #[schemars(extend("const" = "client"))]
+        execution: &'static str,
+    },
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct Call {
+    pub call_id: String,
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
@@ -116,7 +134,7 @@ pub enum Content {
 #[schemars(rename = "ResponsePart")]
 pub enum Part {
     ReasoningText { text: String },
-    OutputText { text: String, annotations: [(); 0], logprobs: [(); 0] },
+    OutputText { text: String, annotations: [(); 0], logprobs: Vec<ChatLogprob> },
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -149,7 +167,7 @@ pub struct Within {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content_index: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub logprobs: Option<[(); 0]>,
+    pub logprobs: Option<Vec<ChatLogprob>>,
     /// The function's, once its arguments are done.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
@@ -162,4 +180,5 @@ pub enum News {
     Delta(String),
     Text(String),
     Arguments(String),
+    Input(String),
 }

@@ -1,5 +1,7 @@
 //! Reads a request for a response.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -7,6 +9,7 @@ use serde_json::{Map, Value};
 use super::events::ResponseWriter;
 use super::input::{self, Messages};
 use super::output::Settings;
+use super::tools::Tools;
 use crate::dialects::body::Body;
 use crate::dialects::error::{ApiError, Result, require};
 use crate::dialects::openai::constraints::Format;
@@ -14,11 +17,11 @@ use crate::dialects::openai::conversation;
 use crate::dialects::openai::fields::{self, Route};
 use crate::dialects::openai::tool_choice::{self, Members};
 use crate::dialects::route::Translation;
-use crate::generate::{Chat, FieldNames, Function, Input};
+use crate::generate::{Chat, FieldNames, Input};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct ResponseFields {
-    /// A user's message, or a list of messages, function_call, function_call_output and reasoning items.
+    /// A user's message, or a list of items: messages, reasoning, calls, their outputs and further tools.
     #[schemars(extend("type" = ["string", "array"]))]
     input: Option<Value>,
     /// A system message, which goes first.
@@ -29,12 +32,17 @@ pub struct ResponseFields {
     text: Option<TextOptions>,
     /// How the model reasons.
     reasoning: Option<ReasoningOptions>,
-    /// Functions that the model may call, each `{"type": "function", "name", "description", "parameters"}`.
+    /// What the model may call: `{"type": "function", "name", "description", "parameters"}`, or the types `custom`,
+    /// `namespace` and `tool_search`. Built-in tools are set aside.
     tools: Option<Vec<Map<String, Value>>>,
-    /// `none`, `auto`, `required`, `{"type": "function", "name"}` or `{"type": "allowed_tools", "mode", "tools"}`.
+    /// `none`, `auto`, `required`, `{"type": "function" or "custom", "name"}` or `{"type": "allowed_tools", "mode", "tools"}`.
     tool_choice: Option<Value>,
     /// Whether a reply may hold several calls. True by default.
     parallel_tool_calls: Option<bool>,
+    /// With `message.output_text.logprobs` in it, reports the logprob of each token of the text.
+    include: Option<Vec<String>>,
+    /// Reports those logprobs, with this many of the likeliest tokens at each position.
+    top_logprobs: Option<i64>,
     /// Sends the reply as server-sent events.
     stream: Option<bool>,
     /// Returned as it is.
@@ -69,11 +77,12 @@ const RENAMED: [(&str, &str); 4] = [
     ("reasoning_effort", "reasoning"),
 ];
 
+const LOGPROBS: &str = "message.output_text.logprobs";
 const STATELESS: &str = "this server stores nothing; send the whole conversation in `input`";
 const CHAT_ONLY: &str = "use /v1/chat/completions";
 
 /// Fields that this route cannot honour, each with the value, if any, at which it asks for nothing.
-pub const REFUSED: [(&str, &str, &str); 12] = [
+pub const REFUSED: [(&str, &str, &str); 11] = [
     ("previous_response_id", "", STATELESS),
     ("conversation", "", STATELESS),
     ("prompt", "", STATELESS),
@@ -81,8 +90,7 @@ pub const REFUSED: [(&str, &str, &str); 12] = [
     ("truncation", r#""disabled""#, "use `truncate_prompt_tokens`"),
     ("n", "1", CHAT_ONLY),
     ("use_beam_search", "false", CHAT_ONLY),
-    ("logprobs", "false", CHAT_ONLY),
-    ("top_logprobs", "0", CHAT_ONLY),
+    ("logprobs", "false", "put \"message.output_text.logprobs\" in `include`"),
     ("prompt_logprobs", "", CHAT_ONLY),
     ("return_token_ids", "false", CHAT_ONLY),
     ("return_tokens_as_token_ids", "false", CHAT_ONLY),
@@ -98,6 +106,8 @@ pub fn read(body: &mut Body) -> Result<Translation> {
         tools,
         tool_choice,
         parallel_tool_calls,
+        include,
+        top_logprobs,
         stream,
         metadata,
         store,
@@ -110,32 +120,49 @@ pub fn read(body: &mut Body) -> Result<Translation> {
         body.ignore("store");
     }
     let (tools, tool_choice) = (tools.unwrap_or_default(), tool_choice.unwrap_or("auto".into()));
+    let (asks_logprobs, other_parts): (Vec<_>, Vec<_>) =
+        include.into_iter().flatten().partition(|part| part == LOGPROBS);
+    if !other_parts.is_empty() {
+        body.ignore("include");
+    }
 
-    let Messages { messages, places, images, .. } = input::read(instructions.as_deref(), input, body.limits)?;
-    let functions = tools.iter().enumerate().map(|(index, tool)| {
-        function(tool).map_err(|problem| ApiError::invalid(&format!("tools[{index}]"), problem))
-    });
+    let Messages { messages, places, images, tools: later_tools, reasoning_effort, ignored, .. } =
+        input::read(instructions.as_deref(), input, body.limits)?;
+    let mut offered = Tools::default();
+    for (index, tool) in tools.iter().enumerate() {
+        offered
+            .add(tool.clone())
+            .map_err(|problem| ApiError::invalid(&format!("tools[{index}]"), problem))?;
+    }
+    offered.update(later_tools);
+    BTreeSet::from_iter(offered.ignored.iter().chain(&ignored))
+        .into_iter()
+        .for_each(|name| body.ignore(name));
+    let flat_choice = offered.flat_choice(&tool_choice);
+    let (functions, callees) = offered.into_parts();
     let parallel_tool_calls = parallel_tool_calls.unwrap_or(true);
     let mut chat = Chat {
-        functions: functions.collect::<Result<_>>()?,
+        functions,
         parallel_calls: parallel_tool_calls,
-        ..conversation::chat(body, messages, images, reasoning.effort)?
+        ..conversation::chat(body, messages, images, reasoning_effort.or(reasoning.effort))?
     };
-    tool_choice::read(&tool_choice, Members::BesideType, &mut chat)?;
+    tool_choice::read(&flat_choice, Members::BesideType, &mut chat)?;
     let route = Route {
         id_prefix: "resp_",
         input: Input::Chat(chat),
-        names: FieldNames { places, ..FieldNames::new("input") },
+        names: FieldNames { places, logprobs: "top_logprobs", ..FieldNames::new("input") },
         max_tokens: max_output_tokens.map(|count| ("max_output_tokens", count)),
         format: text.format.map(|members| Format { field: "text", members, schema_path: &["schema"] }),
     };
     let (mut request, names) = fields::read(body, route)?;
+    request.logprobs = top_logprobs.filter(|&count| count != 0).or((!asks_logprobs.is_empty()).then_some(0));
     let is_streamed = stream == Some(true);
     request.is_streamed = is_streamed;
     let metadata = metadata.unwrap_or_default();
     let settings =
         Settings { instructions, max_output_tokens, tools, tool_choice, parallel_tool_calls, metadata };
-    let writer = Box::new(move |header| ResponseWriter::boxed(header, settings.clone(), is_streamed));
+    let writer =
+        Box::new(move |header| ResponseWriter::boxed(header, settings.clone(), callees.clone(), is_streamed));
     Ok(Translation { request, names, writer })
 }
 
@@ -152,15 +179,4 @@ fn refuse_unsupported(body: &mut Body) -> Result<()> {
         body.ignore("stream_options");
     }
     Ok(())
-}
-
-fn function(tool: &Map<String, Value>) -> Result<Function, String> {
-    let kind = tool.get("type").unwrap_or(&Value::Null);
-    if kind != "function" {
-        return Err(format!("the type {kind} is not supported; only \"function\" is"));
-    } else if !tool.contains_key("name") {
-        return Err("on this route a tool has its `name` beside its `type`".to_owned());
-    }
-    let members = tool.clone().into_iter().filter(|(key, value)| key != "type" && !value.is_null());
-    Function::new(members.collect()).map_err(|error| error.to_string())
 }
