@@ -80,6 +80,10 @@ impl Matcher for Messages {
         self.current.iter().any(|kind| kind.matcher.waives_minimum())
     }
 
+    fn is_before_reply(&mut self) -> bool {
+        self.only().is_some_and(|kind| kind.is_aside)
+    }
+
     fn ignored(&self) -> Vec<String> {
         self.next.iter().flat_map(|kind| kind.matcher.ignored()).collect()
     }

@@ -1,9 +1,11 @@
 //! What gpt-oss's replies have that others lack: headers, preambles and several messages.
 
+use std::sync::Arc;
+
 use serde_json::json;
 
 use crate::families::{HARMONY, assert_calls, each_of, tools};
-use crate::model::{SPECIAL, WORDS, wants};
+use crate::model::{EOS, SPECIAL, UNLIKELY, WORDS, wants};
 use crate::server::Setup;
 use crate::support::{CHAT, user, with};
 
@@ -73,6 +75,21 @@ fn return_and_call_end_a_reply_and_end_does_not_whoever_lists_it() {
     assert_calls(&serve("No header.").chat(json!({})), "No header.", &[]);
     let raw = serve("<|channel|>final<|message|>Snø.").complete(json!({"skip_special_tokens": false}));
     assert_eq!(raw.text, "<|channel|>final<|message|>Snø.");
+}
+
+#[test]
+fn a_model_that_would_end_inside_a_thought_or_a_preamble_goes_on_to_its_answer() {
+    let (tokenizer, end) = (HARMONY.tokenizer(true), 256 + WORDS.len() + SPECIAL.len() + 4);
+    let script = wants(&tokenizer, &reply(&[("analysis", "é"), ("commentary", "Hm."), ("final", "Snø.")]));
+    let ends_early = Arc::new(move |history: &[_]| {
+        let mut logits = script(history);
+        logits[EOS as usize] = logits[EOS as usize].max(std::mem::replace(&mut logits[end], UNLIKELY));
+        logits
+    });
+    let setup = Setup::new(ends_early).file("tokenizer.json", tokenizer);
+    let choice = setup.flags(&["--tool-call-parser", "openai"]).start().chat(tools(json!({})));
+    assert_eq!(choice.reasoning, "é");
+    assert_calls(&choice, "Hm.\n\nSnø.", &[]);
 }
 
 #[test]

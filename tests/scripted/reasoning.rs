@@ -62,20 +62,20 @@ fn calls_follow_reasoning_under_every_choice() {
 
 #[test]
 fn a_model_that_would_end_inside_its_reasoning_closes_it() {
-    // Harmony's messages have endings of their own.
-    for family in
-        FAMILIES.iter().filter(|family| family.has_closer_token() && family.parser != HARMONY.parser)
-    {
+    for family in FAMILIES.iter().filter(|family| family.has_closer_token()) {
         let [opener, _] = family.thought.unwrap();
         for actor in family.actors(true) {
             let reply = |fields| actor.chat(&format!("{opener}{THOUGHT}"), thinking(fields));
-            let free = reply(tools(json!({})));
-            assert_eq!(
-                (parts(&free), free.finish_reason.as_str()),
-                ((THOUGHT, ""), "stop"),
-                "{}",
-                family.parser
-            );
+            // Where messages have headers, another must follow, which `harmony.rs` tests.
+            if family.header.is_empty() {
+                let free = reply(tools(json!({})));
+                assert_eq!(
+                    (parts(&free), free.finish_reason.as_str()),
+                    ((THOUGHT, ""), "stop"),
+                    "{}",
+                    family.parser
+                );
+            }
             let constrained = reply(json!({"structured_outputs": {"choice": ["雨"]}}));
             assert_eq!(parts(&constrained), (THOUGHT, "雨"), "{}", family.parser);
         }
