@@ -135,7 +135,7 @@ impl ChannelSplitter {
         self.has_answered |= !is_reasoning && !words.is_empty();
         *text = &text[len..];
         let (marker, channels) = (marker?, self.channels);
-        if channels.openers.contains(&marker) && channels.headers.is_some() {
+        if channels.openers.contains(&marker) && channels.has_headers() {
             return Some(State::Header);
         }
         *text = &text[marker.len()..];

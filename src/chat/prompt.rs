@@ -147,7 +147,7 @@ impl ChatFormat {
         let template = template.as_ref().ok_or(missing)?;
         let continues = conversation.ending == Ending::Continue;
         let continued = conversation.messages.last_mut().filter(|_| continues).map(mark_for_continuing);
-        let has_headers = self.channels.is_some_and(|channels| channels.headers.is_some());
+        let has_headers = self.channels.is_some_and(Channels::has_headers);
         let effort = conversation.reasoning_effort.as_mut().filter(|_| has_headers);
         let skips_reasoning = effort.is_some_and(fit_to_harmony) && conversation.ending == Ending::NewTurn;
         self.guards.protect(&mut conversation);

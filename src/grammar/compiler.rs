@@ -68,7 +68,7 @@ impl Compiler {
     /// A guide to the reasoning that `options` ask for, followed by a `reply`.
     pub fn guide_for(&self, reply: Box<dyn Matcher>, options: &GuideOptions) -> Result<Guide> {
         let (channels, [opener, closer]) = (self.tokenizer.channels, self.tokenizer.reasoning_markers);
-        if let Some(channels) = channels.filter(|channels| channels.headers.is_some()) {
+        if let Some(channels) = channels.filter(|channels| channels.has_headers()) {
             let last = LastMessage { answer: Some(reply), ..LastMessage::default() };
             return self.guide_for_messages(channels, last, options);
         }

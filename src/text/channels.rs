@@ -69,6 +69,10 @@ impl Channels {
         headers: None,
     };
 
+    pub fn has_headers(&self) -> bool {
+        self.headers.is_some()
+    }
+
     /// Those that a chat template writes.
     pub fn used_by(template_source: &str) -> Option<&'static Self> {
         let is_written = |marker: &&str| template_source.contains(marker);

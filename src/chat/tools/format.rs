@@ -287,7 +287,7 @@ impl ToolFormat {
 
     /// Whether a call is a message of its own, apart from any text.
     pub fn has_own_message(&self) -> bool {
-        self.channels.is_some_and(|channels| channels.headers.is_some())
+        self.channels.is_some_and(Channels::has_headers)
     }
 
     /// The characters that a tool's name cannot have.

@@ -65,7 +65,7 @@ impl Preparation<'_> {
         let drops_first_space = constraint.is_none() && tokenizer.strips_leading_space();
         let is_guided = constraint.is_some() || tools.is_some() || forbidden.is_some();
         // Where an answer has no header, a guide allows only leading reasoning.
-        let splitter = match text.channels.filter(|channels| channels.headers.is_some() || !is_guided) {
+        let splitter = match text.channels.filter(|channels| channels.has_headers() || !is_guided) {
             Some(channels) => {
                 let mut splitter =
                     ChannelSplitter::new(reasoning, channels, constraint.is_some() && !forces_call);

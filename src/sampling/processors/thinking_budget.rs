@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use crate::sampling::{BANNED, History, LogitsProcessor, ProcessorArgs};
-use crate::text::{self, TokenId, Tokenizer};
+use crate::text::{self, Channels, TokenId, Tokenizer};
 
 /// Enough of a prompt's last tokens to hold the opener and the whitespace after it.
 const PROMPT_TAIL: usize = 32;
@@ -71,7 +71,7 @@ impl ThinkingBudget {
 }
 
 fn has_headers(tokenizer: &Tokenizer) -> bool {
-    tokenizer.channels.is_some_and(|channels| channels.headers.is_some())
+    tokenizer.channels.is_some_and(Channels::has_headers)
 }
 
 impl LogitsProcessor for ThinkingBudget {
