@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::vocabulary::Vocabulary;
 use super::{Cancel, Effort, GrammarError, Matcher, Result, Sharing, TokenMask};
-use crate::text::{TokenId, first_marker};
+use crate::text::TokenId;
 
 /// Steps for shortening the first witness, which is found off the engine's thread, and later ones.
 const FIRST_SEARCH_STEPS: usize = 100_000;
@@ -124,8 +124,7 @@ impl Guide {
         if self.with_matcher(|matcher| Ok(matcher.is_before_reply())) != Ok(true) {
             return;
         }
-        let tokenizer = &self.vocabulary.tokenizer;
-        let Some(closer) = tokenizer.id_of(first_marker(tokenizer.reasoning_markers[1])) else { return };
+        let Some(closer) = self.vocabulary.closer else { return };
         let rivals = self.endings.iter().chain([&closer]).filter_map(|&token| logits.get(token as usize));
         let joint = joint_logit(&Vec::from_iter(rivals.copied()), temperature);
         if let Some(logit) = logits.get_mut(closer as usize).filter(|_| joint.is_finite()) {

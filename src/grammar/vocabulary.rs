@@ -5,7 +5,7 @@ use std::sync::Arc;
 use llguidance::toktrie::{INVALID_TOKEN, TokRxInfo, TokTrie, TokenizerEnv};
 
 use super::TokenMask;
-use crate::text::{TokenId, Tokenizer};
+use crate::text::{TokenId, Tokenizer, first_marker};
 
 pub struct Vocabulary {
     pub tokenizer: Arc<Tokenizer>,
@@ -13,6 +13,8 @@ pub struct Vocabulary {
     pub special: Vec<TokenId>,
     /// The tokens with a `\u` or a `\/` in them.
     pub escaping: Vec<TokenId>,
+    /// The token that the closer of reasoning starts with, if it has one of its own.
+    pub closer: Option<TokenId>,
 }
 
 impl Vocabulary {
@@ -32,7 +34,8 @@ impl Vocabulary {
         let escaping = escaping.collect();
         // Builds the tokenizer's index here, and not in the middle of a step.
         tokenizer.starting_with(b"");
-        Self { tokenizer, trie, special, escaping }
+        let closer = tokenizer.id_of(first_marker(tokenizer.reasoning_markers[1]));
+        Self { tokenizer, trie, special, escaping, closer }
     }
 
     pub fn mask_of(&self, tokens: impl IntoIterator<Item = TokenId>) -> TokenMask {
