@@ -290,6 +290,10 @@ impl ToolFormat {
         self.channels.is_some_and(Channels::has_headers)
     }
 
+    pub(super) fn ends_name(&self, character: char) -> bool {
+        NOT_IN_NAMES.contains(character) || self.name_ends.contains(character)
+    }
+
     /// The characters that a tool's name cannot have.
     pub(super) fn not_in_names(&self) -> String {
         [NOT_IN_NAMES, self.name_ends].concat()

@@ -26,11 +26,11 @@ impl<'a> CallGrammar<'a> {
     }
 
     pub fn add(&mut self, tool: &Tool) -> Result<(), ToolError> {
-        let (name, reserved) = (&tool.name, self.format.not_in_names());
+        let name = &tool.name;
         if name.is_empty()
-            || name.contains(|character: char| character.is_control() || reserved.contains(character))
+            || name.contains(|character: char| character.is_control() || self.format.ends_name(character))
         {
-            return Err(ToolError::Name(name.clone(), reserved));
+            return Err(ToolError::Name(name.clone(), self.format.not_in_names()));
         }
         let arguments = self.arguments(tool).map_err(|cause| match cause {
             GrammarError::Cancelled | GrammarError::NotCompiled => cause.into(),

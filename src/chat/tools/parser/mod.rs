@@ -111,8 +111,7 @@ impl CallParser {
                 if format.before_name.is_empty() {
                     input.skip_whitespace();
                 }
-                let ends = format.not_in_names();
-                let name = input.take(input.text().find(|character| ends.contains(character))?);
+                let name = input.take(input.text().find(|character| format.ends_name(character))?);
                 let reader = ArgumentReader::new(format.syntax, self.parameters.get(&name));
                 pieces.push(Piece::CallStart { name });
                 Some(State::Arguments(reader))
