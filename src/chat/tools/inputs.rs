@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::format::{Syntax, VALUE_END};
 use super::{CallParser, Piece, Tool};
 use crate::grammar::{Effort, Matcher, Quoted, Quotes, Result, Sharing, StringGrammar, TokenMask};
-use crate::text::{TokenId, Tokenizer, Utf8Decoder};
+use crate::text::{TokenId, Tokenizer, Utf8Decoder, contains};
 
 pub struct InputGuard {
     calls: Box<dyn Matcher>,
@@ -80,12 +80,10 @@ impl InputGuard {
         grammars: Vec<(String, StringGrammar)>,
         tokenizer: &Arc<Tokenizer>,
     ) -> Self {
-        let has =
-            |token, part: &str| tokenizer.bytes(token).windows(part.len()).any(|it| it == part.as_bytes());
         let far_reaching = tokenizer.ids().filter(|&token| {
             // JSON may spell the key with escapes. At least a quote or a bracket comes on either side of it.
-            tokenizer.bytes(token).len() > Tool::INPUT.len() + 2
-                && (has(token, Tool::INPUT) || has(token, r"\u"))
+            let bytes = tokenizer.bytes(token);
+            bytes.len() > Tool::INPUT.len() + 2 && (contains(bytes, Tool::INPUT) || contains(bytes, r"\u"))
         });
         let place = Place { syntax, decoder: Utf8Decoder::default(), parser, awaited: None, input: None };
         Self {
