@@ -48,8 +48,20 @@ def check_with_only_the_provider_set(binary: str) -> None:
     """The tools come as an item, and the model calls them from JavaScript in a custom tool."""
     replies = {
         TASK: call("exec", input=f"text((await tools.exec_command({{cmd: '{READ}'}})).output)"),
-        "drizzle": call("exec", input=f"await tools.apply_patch({json.dumps(PATCH)}); text(6 * 1001)"),
-        "6006": ANSWER,
+        "drizzle": call("exec", input=f"await tools.apply_patch({json.dumps(PATCH)}); text('patch' + 'ed!')"),
+        "patched!": ANSWER,
+    }
+    with stage(binary, replies, model=DEFAULT_MODEL) as scene:
+        translate(scene)
+
+
+def check_a_task_that_another_agent_does(binary: str) -> None:
+    replies = {
+        TASK: call("collaboration__spawn_agent", task_name="scribe", message="写吧", fork_turns="none"),
+        '"task_name":"/root/scribe"': call("collaboration__wait_agent", timeout_ms=60000),
+        "写吧": call("exec", input=f"await tools.apply_patch({json.dumps(PATCH)}); text('patch' + 'ed!')"),
+        "patched!": "写好了",
+        "写好了": ANSWER,
     }
     with stage(binary, replies, model=DEFAULT_MODEL) as scene:
         translate(scene)

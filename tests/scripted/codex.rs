@@ -156,7 +156,7 @@ fn codexs_items_give_the_prompt_of_plain_ones() {
         {"type": "custom_tool_call_output", "call_id": "2", "output": [{"type": "input_text", "text": "b"}]},
         {"type": "compaction", "encrypted_content": "x"},
         {"type": "configuration_update", "reasoning": {"effort": "high"}},
-        {"type": "agent_message", "author": "/root", "recipient": "/root/a", "content": [{"type": "input_text", "text": "c"}]},
+        {"type": "agent_message", "author": "/root", "recipient": "/root/a", "content": [{"type": "encrypted_content", "encrypted_content": "c"}]},
     ]);
     let plain = json!([
         user("a"),

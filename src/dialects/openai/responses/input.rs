@@ -95,7 +95,10 @@ enum WirePart {
         #[serde(default)]
         detail: Value,
     },
-    EncryptedContent,
+    /// Codex passes on a call's argument like this, trusting the server to have encrypted it. Ours are plain.
+    EncryptedContent {
+        encrypted_content: String,
+    },
 }
 
 /// The messages so far. The items of one reply, from its reasoning to its calls, make one message.
@@ -252,14 +255,12 @@ impl Messages {
         }
         let parts: Vec<WirePart> = serde_json::from_value(content).map_err(|error| error.to_string())?;
         let parts = parts.into_iter().map(|part| match part {
-            WirePart::InputText { text } | WirePart::Refusal { refusal: text } => Ok(Part::Text { text }),
+            WirePart::InputText { text }
+            | WirePart::Refusal { refusal: text }
+            | WirePart::EncryptedContent { encrypted_content: text } => Ok(Part::Text { text }),
             WirePart::InputImage { image_url, detail } => {
                 self.images.push(image(image_url, &detail)?);
                 Ok(Part::Image)
-            }
-            WirePart::EncryptedContent => {
-                self.ignored.push("input.encrypted_content".to_owned());
-                Ok(Part::Text { text: String::new() })
             }
         });
         parts.collect::<Result<_, String>>().map(Content::Parts)
