@@ -2,6 +2,7 @@
 
 mod bench;
 mod command;
+mod disk_flags;
 mod load_flags;
 mod logging;
 mod perplexity;

@@ -2,15 +2,20 @@
 
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use tokio::sync::{oneshot, watch};
 
 use super::channel::{Events, Outlet, channel};
+use super::disk::DiskStats;
 use super::failure::{Failure, contained};
 use super::request::Request;
 use super::scheduler::Stats;
 use super::stepper::Stepper;
 use crate::model::ModelInfo;
+
+/// How often an idle engine looks whether the disk can take more, or is overdue.
+const DISK_POLL: Duration = Duration::from_millis(20);
 
 enum Command {
     Submit(Box<Request>, Outlet),
@@ -26,6 +31,7 @@ pub struct Engine {
     /// Its sender lives as long as the thread.
     life: watch::Receiver<()>,
     stats: Arc<Mutex<Stats>>,
+    disk_stats: Option<Arc<DiskStats>>,
     info: ModelInfo,
 }
 
@@ -33,13 +39,13 @@ impl Engine {
     pub fn start(mut stepper: Stepper) -> std::io::Result<Self> {
         let (commands, inbox) = mpsc::channel();
         let (stats, info) = (Arc::new(Mutex::new(stepper.stats())), stepper.info().clone());
-        let published = Arc::clone(&stats);
+        let (published, disk_stats) = (Arc::clone(&stats), stepper.disk_stats());
         let (alive, life) = watch::channel(());
         thread::Builder::new().name("engine".to_owned()).spawn(move || {
             let _alive = alive;
             run(&mut stepper, &inbox, &published);
         })?;
-        Ok(Self { commands, life, stats, info })
+        Ok(Self { commands, life, stats, disk_stats, info })
     }
 
     /// Dropping the events cancels the request.
@@ -83,6 +89,22 @@ impl Engine {
         &self.info
     }
 
+    /// Absent without a disk cache.
+    pub fn disk_stats(&self) -> Option<&DiskStats> {
+        self.disk_stats.as_deref()
+    }
+
+    /// For a process that is about to end: gives the disk cache a while to save what is left.
+    pub async fn flush_disk(&self) {
+        let flush = |stepper: &mut Stepper| {
+            stepper.flush_disk();
+            Ok(())
+        };
+        if self.disk_stats.is_some() {
+            let _ = self.call(flush).await;
+        }
+    }
+
     /// As of the latest step.
     pub fn stats(&self) -> Stats {
         *self.stats.lock().unwrap_or_else(PoisonError::into_inner)
@@ -95,6 +117,11 @@ fn run(stepper: &mut Stepper, inbox: &mpsc::Receiver<Command>, stats: &Mutex<Sta
     loop {
         let first = if is_busy {
             None
+        } else if stepper.awaits_disk() {
+            match inbox.recv_timeout(DISK_POLL) {
+                Err(mpsc::RecvTimeoutError::Disconnected) => return,
+                outcome => outcome.ok(),
+            }
         } else {
             let Ok(command) = inbox.recv() else { return };
             Some(command)

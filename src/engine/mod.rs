@@ -6,12 +6,14 @@
 //! with a grammar do so on the threads of `masks`, and sit out the steps that they are late for.
 
 mod channel;
+mod disk;
 mod executor;
 mod failure;
 mod handle;
 mod hashing;
 mod images;
 mod masks;
+mod probe;
 mod request;
 mod scheduler;
 mod speculation;
@@ -20,11 +22,12 @@ mod task;
 mod transfer;
 
 pub use self::channel::{Events, Outlet, channel};
+pub use self::disk::{DiskOptions, DiskStats, EntryFormat};
 pub use self::failure::Failure;
 pub use self::handle::Engine;
 pub use self::images::ImageTile;
 pub use self::request::{Event, Finish, Output, Prompt, PromptInput, Request, Search};
-pub use self::scheduler::{Limits, Stats};
+pub use self::scheduler::{Key, Limits, PoolName, Stats};
 pub use self::speculation::Speculation;
 pub use self::stepper::Stepper;
 pub use self::task::most_beam_tokens;

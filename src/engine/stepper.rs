@@ -2,15 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use super::channel::Outlet;
+use super::disk::{DiskCache, DiskOptions, DiskStats, Models};
 use super::executor::Executor;
 use super::failure::Failure;
+use super::hashing::Scope;
 use super::request::Request;
-use super::scheduler::{Config, Limits, Pace, Plan, Rank, Scheduler, Stats};
+use super::scheduler::{Config, Limits, NewTask, Pace, Plan, Rank, Scheduler, Stats};
 use super::speculation::Speculation;
 use super::task::{Assignment, Shared, Task, Tasks};
 use crate::model::{Model, ModelInfo, Workers};
+
+/// How long a process that ends waits for the disk to take what is left to save.
+const LONGEST_FLUSH: Duration = Duration::from_secs(10);
 
 /// The engine without its thread.
 pub struct Stepper {
@@ -26,6 +32,8 @@ pub struct Stepper {
     limits: Limits,
     /// The size of a window block on its way to another server, once one was probed.
     pub(super) exported_window_bytes: usize,
+    pub(super) scope: Scope,
+    disk: Option<DiskCache>,
     arrivals: u64,
 }
 
@@ -35,6 +43,8 @@ impl Stepper {
             scheduler: scheduler(model.info(), limits),
             info: model.info().clone(),
             limits,
+            scope: Scope::new(&model.digest()),
+            disk: None,
             executor: Executor::new(model, workers),
             tasks: Tasks::default(),
             appends_forced: true,
@@ -51,6 +61,52 @@ impl Stepper {
             self.scheduler = scheduler(&self.info, self.limits);
         }
         self.speculation = speculation;
+    }
+
+    /// Call it after [`Self::speculate`], and before the first request. The `fingerprint` covers whatever
+    /// decides a block's bytes beside its tokens and pixels.
+    pub fn use_disk(&mut self, options: &DiskOptions, fingerprint: &[u8]) -> anyhow::Result<()> {
+        let models = Models(&mut self.executor.model, self.speculation.model());
+        let disk = DiskCache::open(options, models, &self.info, Scope::new(fingerprint))?;
+        (self.scope, self.disk) = (disk.scope(), Some(disk));
+        Ok(())
+    }
+
+    pub fn disk_stats(&self) -> Option<Arc<DiskStats>> {
+        self.disk.as_ref().map(|disk| Arc::clone(disk.stats()))
+    }
+
+    /// Whether a step may have work for the disk cache soon, with nothing to announce it.
+    pub fn awaits_disk(&self) -> bool {
+        self.disk.as_ref().is_some_and(DiskCache::is_busy)
+    }
+
+    /// Blocks until the disk cache has all that was computed, or for [`LONGEST_FLUSH`].
+    pub fn flush_disk(&mut self) {
+        let start = Instant::now();
+        self.serve_disk();
+        while self.awaits_disk() && start.elapsed() < LONGEST_FLUSH {
+            std::thread::sleep(Duration::from_millis(1));
+            self.serve_disk();
+        }
+    }
+
+    /// Moves blocks to and from the disk cache's threads. Between two steps, all cached blocks are whole.
+    fn serve_disk(&mut self) {
+        let Some(disk) = &mut self.disk else { return };
+        let mut models = Models(&mut self.executor.model, self.speculation.model());
+        disk.save(&mut self.scheduler, &models);
+        disk.restore(&mut self.scheduler, &mut models);
+    }
+
+    fn begin_restores(&mut self, plan: &Plan) {
+        for restore in plan.restores.iter().cloned() {
+            let (task, wake) =
+                (restore.task, self.tasks.outlet(restore.task).map(|outlet| Arc::clone(&outlet.wake)));
+            if !self.disk.as_mut().zip(wake).is_some_and(|(disk, wake)| disk.begin_restore(restore, wake)) {
+                self.scheduler.end_restore(task, 0);
+            }
+        }
     }
 
     pub fn info(&self) -> &ModelInfo {
@@ -71,7 +127,7 @@ impl Stepper {
             text,
             search,
             prompt_logprobs,
-            cache_salt,
+            scope: self.scope.salted(cache_salt.as_deref()),
             appends_forced: self.appends_forced,
         });
         self.arrivals += 1;
@@ -79,7 +135,7 @@ impl Stepper {
             let rank = Rank { priority, arrival: self.arrivals, choice: number * search.choices() };
             let assignment = Assignment { request: Arc::clone(&request), number, prompt };
             let (task, new) = Task::new(rank, assignment, self.info());
-            self.scheduler.add(new);
+            self.scheduler.add(NewTask { disk_stamp: self.disk.as_ref().map(DiskCache::stamp), ..new });
             self.tasks.insert(task);
         }
     }
@@ -99,6 +155,7 @@ impl Stepper {
         let reports = self.executor.collect_masked(&mut self.tasks);
         self.scheduler.record(reports);
         self.remove_ended();
+        self.serve_disk();
         let pace = |rank| match only {
             Some(only) if only != rank => Pace::Stalled,
             _ => self.tasks.outlet(rank).map_or(Pace::Stalled, Outlet::pace),
@@ -108,6 +165,7 @@ impl Stepper {
         if plan.is_empty() {
             return false;
         }
+        self.begin_restores(&plan);
         let (outcome, failure) = self.executor.execute(&plan, &mut self.tasks, &mut self.speculation);
         self.scheduler.apply(&plan, outcome);
         if let Some(failure) = failure {

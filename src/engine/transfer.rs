@@ -11,9 +11,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::hashing::HashChain;
+use super::probe::read_probe;
 use super::scheduler::BlockHash;
 use super::stepper::Stepper;
-use crate::model::{BlockId, CacheStore, Input, Place, Row, Span, Store};
+use crate::model::{BlockId, CacheStore, Store};
 use crate::text::TokenId;
 
 const FULL: &str = "the KV cache is full";
@@ -30,28 +31,24 @@ impl Prefix {
     pub fn blocks(&self, block_tokens: usize) -> usize {
         self.tokens.len().saturating_sub(1) / block_tokens
     }
-
-    /// The hashes of those blocks, or of the first `most` of them.
-    fn hashes(&self, most: usize, block_tokens: usize) -> Vec<BlockHash> {
-        let tokens = &self.tokens[..self.blocks(block_tokens).min(most) * block_tokens];
-        HashChain::new(self.salt.as_deref(), block_tokens).extend(tokens, |_| Vec::new())
-    }
 }
 
 impl Stepper {
+    /// The hashes of a prefix's blocks, or of the first `most` of them.
+    fn hashes(&self, prefix: &Prefix, most: usize) -> Vec<BlockHash> {
+        let block_tokens = self.info().block_tokens;
+        let tokens = &prefix.tokens[..prefix.blocks(block_tokens).min(most) * block_tokens];
+        HashChain::new(self.scope.salted(prefix.salt.as_deref()), block_tokens).extend(tokens, |_| Vec::new())
+    }
+
     /// The block of a fixed prompt, which shows that the model can export blocks, and how large they are.
     /// Call it before the first request.
     pub fn probe_block(&mut self) -> Result<Vec<u8>> {
-        let info = self.info();
         ensure!(
-            info.cache.states.count == 0,
+            self.info().cache.states.count == 0,
             "the model or its draft model has recurrent layers, whose states cannot be sent to another server"
         );
-        ensure!(info.context_len > info.block_tokens, "the context is too short to fill a KV block");
-        let token = |index: usize| Input::Token((index * info.vocab_size / info.block_tokens) as TokenId);
-        let rows = (0..info.block_tokens).map(|index| Row { input: token(index), wants_logits: false });
-        let span = Span { start: 0, rows: rows.collect(), place: Place::of(&[0]) };
-        self.executor.model.forward(&[span])?;
+        read_probe(self.executor.model.as_mut())?;
         if self.info().cache.window.count > 0 {
             self.exported_window_bytes = self.executor.model.export_block(Store::Window, 0)?.len();
         }
@@ -60,12 +57,12 @@ impl Stepper {
 
     /// After how many of the prefix's blocks a sequence could go on.
     pub fn cached_blocks(&self, prefix: &Prefix) -> usize {
-        self.scheduler.cached_blocks(&prefix.hashes(usize::MAX, self.info().block_tokens))
+        self.scheduler.cached_blocks(&self.hashes(prefix, usize::MAX))
     }
 
     /// As many of these blocks as are cached, from the first on.
     pub fn export(&self, prefix: &Prefix, blocks: Range<usize>) -> Result<Vec<Vec<u8>>> {
-        let hashes = prefix.hashes(blocks.end, self.info().block_tokens);
+        let hashes = self.hashes(prefix, blocks.end);
         let cached = self.scheduler.plan_export(&hashes).into_iter().zip(hashes).skip(blocks.start);
         cached
             .map(|(block, hash)| self.export_block(block, self.scheduler.plan_window_export(hash)))
@@ -97,7 +94,7 @@ impl Stepper {
         let (end, block_tokens) = (first + blocks.len(), self.info().block_tokens);
         ensure!(end <= prefix.blocks(block_tokens), "there are more blocks than the prompt has");
         // Blocks before `first` that were evicted since they came cannot be filled again.
-        let hashes = prefix.hashes(end, block_tokens);
+        let hashes = self.hashes(prefix, end);
         ensure!(self.scheduler.plan_export(&hashes[..first]).len() == first, FULL);
         let plan = self.scheduler.plan_import(&hashes).context(FULL)?;
         let parts = blocks.iter().map(|bytes| self.parts(bytes)).collect::<Result<Vec<_>>>()?;

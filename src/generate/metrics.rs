@@ -24,6 +24,7 @@ pub struct Metrics {
     preemptions: Counter,
     finished: Labelled<Counter>,
     refused: Labelled<Counter>,
+    disk: Option<DiskMetrics>,
     pub(super) prompt_tokens: Counter,
     pub(super) generation_tokens: Counter,
     pub(super) cache_queries: Counter,
@@ -35,6 +36,16 @@ pub struct Metrics {
     pub(super) between_tokens: Histogram,
     pub(super) latency: Histogram,
     pub(super) queue_time: Histogram,
+}
+
+/// Copies of the engine's figures for its disk cache.
+struct DiskMetrics {
+    restored_tokens: Counter,
+    written_bytes: Counter,
+    failed_writes: Counter,
+    failed_reads: Counter,
+    used_bytes: Gauge<u64, AtomicU64>,
+    pending: Gauge<u64, AtomicU64>,
 }
 
 impl Metrics {
@@ -71,6 +82,14 @@ impl Metrics {
             sent_tokens: add(all, "sconce:kv_transfer_sent_tokens", "Prompt tokens whose blocks another replica pulled"),
             received_tokens: add(all, "vllm:external_prefix_cache_hits", "Prompt tokens whose blocks were pulled from another replica"),
             failed_transfers: add(all, "sconce:kv_transfer_failures", "Requests that recomputed what they were to pull"),
+            disk: engine.disk_stats().map(|_| DiskMetrics {
+                restored_tokens: add(all, "sconce:disk_cache_restored_tokens", "Tokens that the disk cache supplied"),
+                written_bytes: add(all, "sconce:disk_cache_written_bytes", "Blocks and states saved to the disk cache"),
+                failed_writes: add(all, "sconce:disk_cache_write_failures", "Writes that the disk refused"),
+                failed_reads: add(all, "sconce:disk_cache_read_failures", "Entries that were damaged, or took too long to read"),
+                used_bytes: add(all, "sconce:disk_cache_used_bytes", "The size of the disk cache, as of this process's latest write"),
+                pending: add(all, "sconce:disk_cache_pending_entries", "Blocks and states that wait to be saved, or marked as used"),
+            }),
             first_token: timer(all, "vllm:time_to_first_token_seconds", "From a request's arrival to a choice's first token"),
             between_tokens: timer(all, "vllm:inter_token_latency_seconds", "Between two tokens of a choice"),
             latency: timer(all, "vllm:e2e_request_latency_seconds", "From a request's arrival to its last token"),
@@ -104,6 +123,18 @@ impl Metrics {
         let shares = held.map(|(held, store)| held as f64 / store.count.max(1) as f64);
         self.cache_usage.set(shares.into_iter().fold(0.0, f64::max));
         self.preemptions.inner().fetch_max(stats.preemptions, Relaxed);
+        if let Some((own, disk)) = self.disk.as_ref().zip(engine.disk_stats()) {
+            for (metric, figure) in [
+                (own.pending.inner(), &disk.pending),
+                (own.restored_tokens.inner(), &disk.restored_tokens),
+                (own.written_bytes.inner(), &disk.written_bytes),
+                (own.failed_writes.inner(), &disk.failed_writes),
+                (own.failed_reads.inner(), &disk.failed_reads),
+                (own.used_bytes.inner(), &disk.used_bytes),
+            ] {
+                metric.store(figure.load(Relaxed), Relaxed);
+            }
+        }
         let mut text = String::new();
         encode_registry(&mut text, &self.registry).expect("a string takes any text");
         name_counters_in_full(&text)

@@ -31,7 +31,7 @@ pub use self::event::{Delta, Event, Finish, Header, PromptProgress, ReadPrompt, 
 pub use self::generation::{Generation, Prepared};
 pub use self::images::{Image, ImageHost, ImageOptions, ImageSource};
 pub use self::loaded::{
-    BatchLimits, LoadedModel, ModelOptions, Speculate, template_variables, tool_format_names,
+    BatchLimits, DiskOptions, LoadedModel, ModelOptions, Speculate, template_variables, tool_format_names,
 };
 pub use self::names::{FieldNames, Place, top_field};
 pub use self::perplexity::{Perplexity, perplexity};

@@ -63,12 +63,25 @@ impl<O: Ops> Memory<O> {
         self.in_store(store).try_for_each(|(_, cache)| ops.copy_block(cache, from, to))
     }
 
+    /// Empty for a store that the model does not use.
     pub fn export_block(&self, ops: &O, store: Store, block: BlockId) -> Result<Vec<u8>> {
+        if let (Store::States, Some(states)) = (store, &self.states) {
+            return ops.export_state(states, block);
+        }
         let caches = self.caches.iter().filter(|(shape, _)| shape.store == store);
-        Ok(caches.map(|(_, cache)| ops.export_block(cache, block)).collect::<Result<Vec<_>>>()?.concat())
+        let mut parts = caches.map(|(_, cache)| ops.export_block(cache, block));
+        // Most models have one cache, whose bytes are not copied again.
+        let mut bytes = parts.next().transpose()?.unwrap_or_default();
+        for part in parts {
+            bytes.extend(part?);
+        }
+        Ok(bytes)
     }
 
     pub fn import_block(&mut self, ops: &O, store: Store, block: BlockId, mut bytes: &[u8]) -> Result<()> {
+        if let (Store::States, Some(states)) = (store, &mut self.states) {
+            return ops.import_state(states, block, bytes);
+        }
         const OTHER_SIZE: &str = "the KV block is of another size";
         for (shape, cache) in self.in_store(store) {
             ops.import_block(cache, block, bytes.split_off(..shape.block_bytes(ops)).context(OTHER_SIZE)?)?;

@@ -43,6 +43,7 @@ pub use self::load::load;
 pub use self::options::{Device, Kernels, LoadOptions};
 pub use self::solo::Solo;
 pub use self::summary::Summary;
+pub use self::vision::PREPROCESSING_FILES;
 pub use crate::ops::{Best, BlockId, Greedy, Quantization, SlotId, Workers};
 use crate::picture::Processor;
 
@@ -85,12 +86,12 @@ pub trait CacheStore {
     /// Copies a block or a state that is shared, for a sequence that is about to write to it.
     fn copy(&mut self, store: Store, from: BlockId, to: BlockId) -> Result<()>;
 
-    /// A full block, for another server with the same model and kernels.
+    /// A filled block or a state, for another process with the same model and kernels.
     fn export_block(&self, _store: Store, _block: BlockId) -> Result<Vec<u8>> {
         bail!("this model cannot export its blocks")
     }
 
-    /// Overwrites a block with one that such a server exported.
+    /// Overwrites a block or a state with one that such a process exported.
     fn import_block(&mut self, _store: Store, _block: BlockId, _bytes: &[u8]) -> Result<()> {
         bail!("this model cannot import blocks")
     }

@@ -89,6 +89,12 @@ pub trait Ops: Send + 'static {
 
     fn copy_state(&self, states: &mut Self::States, from: SlotId, to: SlotId) -> Result<()>;
 
+    /// The floats of a slot's parts, one after another, in this implementation's own order.
+    fn export_state(&self, states: &Self::States, slot: SlotId) -> Result<Vec<u8>>;
+
+    /// Overwrites a state with one that this implementation exported.
+    fn import_state(&self, states: &mut Self::States, slot: SlotId, bytes: &[u8]) -> Result<()>;
+
     /// Puts a step's inputs on the device, and with them whatever attention will need for these
     /// runs over these caches.
     fn upload(&self, _caches: Vec<(&mut Self::Cache, &[Run])>, upload: Upload) -> Result<Uploaded> {

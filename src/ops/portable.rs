@@ -152,6 +152,14 @@ impl Ops for Portable {
         states.copy(from, to)
     }
 
+    fn export_state(&self, states: &TensorStates, slot: SlotId) -> Result<Vec<u8>> {
+        states.export(slot)
+    }
+
+    fn import_state(&self, states: &mut TensorStates, slot: SlotId, bytes: &[u8]) -> Result<()> {
+        states.import(slot, bytes, self.device())
+    }
+
     fn recur(
         &self,
         op: &RecurrentOp,

@@ -3,6 +3,7 @@
 mod checkpoints;
 mod commands;
 mod devices;
+mod disk;
 mod families;
 mod hub;
 mod images;

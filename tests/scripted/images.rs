@@ -226,3 +226,18 @@ fn a_stalled_host_holds_up_only_its_own_requests() {
     // The server cannot stop while its downloads go on.
     host.sockets.lock().unwrap().clear();
 }
+
+#[test]
+fn the_disk_cache_knows_an_image_by_its_pixels_and_spares_the_tower() {
+    let folder = tempfile::tempdir().unwrap();
+    let outcomes = [1, 2, 1].map(|shade| {
+        let server = start(&["--disk-cache", folder.path().to_str().unwrap()]);
+        let choices =
+            server.generate(CHAT, &with(&shades(&[shade]), json!({"seed": 1, "logprobs": true}))).choices;
+        server.complete(json!({"max_tokens": 1}));
+        crate::support::eventually(|| server.metric("sconce:disk_cache_pending_entries") == 0.0);
+        (server.pieces(), choices)
+    });
+    assert_eq!(outcomes.each_ref().map(|(pieces, _)| *pieces), [PIECES, PIECES, 0]);
+    assert!(outcomes[0].1 == outcomes[2].1 && outcomes[0].1 != outcomes[1].1);
+}

@@ -7,6 +7,7 @@ use clap::{ArgGroup, Args};
 
 use super::controls::Controls;
 use super::session::RunOptions;
+use crate::cli::disk_flags::DiskFlags;
 use crate::cli::load_flags::LoadFlags;
 use crate::cli::values::read_text;
 use crate::generate::{ModelOptions, ServerOptions, Speculate};
@@ -40,6 +41,9 @@ pub struct RunFlags {
 
     #[command(flatten)]
     load: LoadFlags,
+
+    #[command(flatten)]
+    pub disk: DiskFlags,
 }
 
 #[derive(Args)]
@@ -99,6 +103,7 @@ impl RunFlags {
             weights: self.load.options(),
             chat_template: self.chat_template.clone(),
             speculate: self.draft_model.clone().map_or(Speculate::Ngram, Speculate::DraftModel),
+            disk: self.disk.options(),
             ..ModelOptions::new(self.model.clone())
         }
     }

@@ -15,13 +15,16 @@ use crate::sampling::Registry;
 pub fn run(flags: RunFlags, registry: Registry) -> Result<()> {
     // Before the model, so that a wrong file name is known at once.
     let (options, prompt) = (flags.options.read()?, with_piped_text(flags.prompt.clone())?);
-    let model = Model::start(flags.server_options(registry), &flags.model_options())?;
-    let mut session = Session::new(model, options)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    match prompt {
+    runtime.block_on(async { flags.disk.survive_file_size_limit() })?;
+    let model = Model::start(flags.server_options(registry), &flags.model_options())?;
+    let mut session = Session::new(model.clone(), options)?;
+    let outcome = match prompt {
         Some(prompt) => runtime.block_on(session.answer(&prompt)).map(drop),
         None => runtime.block_on(chat(&mut session)),
-    }
+    };
+    runtime.block_on(model.loaded().engine.flush_disk());
+    outcome
 }
 
 /// Absent when there is a person to chat with.

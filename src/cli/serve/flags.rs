@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 
 use super::images::ImageFlags;
 use super::operation::{AccessFlags, LifeFlags, LimitFlags, TransferFlags};
+use crate::cli::disk_flags::DiskFlags;
 use crate::cli::load_flags::LoadFlags;
 use crate::cli::values::positive;
 use crate::generate::{
@@ -32,6 +33,9 @@ pub struct ServeFlags {
 
     #[command(flatten)]
     pub load: LoadFlags,
+
+    #[command(flatten)]
+    pub disk: DiskFlags,
 
     /// The address to listen on
     #[arg(long, default_value = "127.0.0.1")]
@@ -132,6 +136,7 @@ impl ServeFlags {
             },
             appends_forced: !self.no_forced_tokens,
             transfer: self.transfer.options(self.access.key()?),
+            disk: self.disk.options(),
         })
     }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::flags::ServeFlags;
-use crate::generate::{LoadedModel, Server, default_threads};
+use crate::generate::{DiskOptions, LoadedModel, Server, default_threads};
 use crate::http;
 use crate::sampling::Registry;
 
@@ -41,6 +41,7 @@ async fn run(flags: ServeFlags, registry: Registry) -> Result<()> {
     let (address, threads) =
         (listener.local_addr()?, flags.load.device.threads().unwrap_or_else(default_threads));
     let (options, model_options) = (flags.http_options(address.ip())?, flags.model_options()?);
+    flags.disk.survive_file_size_limit()?;
     let has_key = options.access.key.is_some();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut signalled = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
@@ -59,11 +60,19 @@ async fn run(flags: ServeFlags, registry: Registry) -> Result<()> {
         model = loading => model.context("loading the model met a bug")??,
         () = signalled() => return Ok(()),
     };
+    if let Some(DiskOptions { folder, bytes }) = flags.disk.options() {
+        tracing::info!("disk cache: {}, up to {}", folder.display(), indicatif::HumanBytes(bytes));
+    }
     announce(&model, threads, address, has_key);
     let signals = async {
         signalled().await;
         let _ = stop.send(());
         signalled().await;
+    };
+    let serving = async {
+        let outcome = serving.await;
+        model.engine.flush_disk().await;
+        outcome
     };
     tokio::select! {
         outcome = serving => outcome?,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::tile::{ImageTile, tiles_at};
 use crate::engine::failure::{Failure, contained};
-use crate::engine::hashing::hash_of;
+use crate::engine::hashing::Scope;
 use crate::engine::scheduler::{BlockHash, Rank};
 use crate::model::ImageEncoder;
 
@@ -16,7 +16,7 @@ const REMEMBERED_TILES: usize = 512;
 /// The tiles of one task's prompt.
 pub struct TileQueue<'a> {
     pub task: Rank,
-    pub salt: Option<&'a str>,
+    pub scope: Scope,
     pub tiles: &'a [ImageTile],
     /// The task needs no rows before this.
     pub position: usize,
@@ -27,7 +27,7 @@ impl<'a> TileQueue<'a> {
     fn awaited(&self) -> Option<(BlockHash, &'a ImageTile)> {
         let needed = tiles_at(self.tiles, self.position..usize::MAX);
         let tile = needed.iter().find(|tile| tile.rows.get().is_none())?;
-        Some((hash_of((self.salt, tile.hash)), tile))
+        Some((self.scope.hash(&tile.hash.to_le_bytes()), tile))
     }
 }
 

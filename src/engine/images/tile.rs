@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use crate::engine::hashing::hash_of;
+use crate::engine::hashing::shortened;
 use crate::engine::scheduler::BlockHash;
 use crate::picture::Pixels;
 
@@ -18,7 +18,7 @@ pub struct ImageTile {
 
 impl ImageTile {
     pub fn new(positions: Range<usize>, pixels: Pixels) -> Self {
-        Self { positions, hash: hash_of(&pixels), pixels, rows: OnceLock::new() }
+        Self { positions, hash: shortened(blake3::hash(&pixels)), pixels, rows: OnceLock::new() }
     }
 
     pub(in crate::engine) fn row(&self, position: usize) -> Option<&[f32]> {

@@ -1,11 +1,11 @@
 //! Which waiting tasks may join the batch, and who makes way for them.
 
 use super::blocks::{BlockId, Pool};
-use super::plan::{Admission, Rank};
+use super::plan::{Admission, Rank, Restore};
 use super::pools::Hit;
 use super::queues::Scheduler;
 use super::step::{Pace, Step};
-use super::task_state::TaskState;
+use super::task_state::{DiskTurn, TaskState};
 
 /// What some tasks take together.
 #[derive(Clone, Copy)]
@@ -81,22 +81,31 @@ pub fn admit(step: &mut Step, rank: Rank) -> bool {
         step.preempt_last();
     }
     let Some(mut task) = step.scheduler.waiting.remove(&rank) else { return false };
-    let sequence = &mut task.sequences[0];
-    sequence.adopt(hit);
-    assert!(sequence.reserve(&mut step.plan.copies), "the blocks were counted");
-    step.plan.admissions.push(Admission { task: rank, cached_tokens: sequence.computed });
-    step.fillers.extend(sequence.has_blocks_to_fill().then_some(rank));
+    if task.wants_restore(hit.blocks) {
+        assert!(task.sequences[0].begin_restore(hit), "the blocks were counted");
+        task.disk_turn = DiskTurn::Restoring;
+        let (config, hashes) = (step.scheduler.config, task.reusable().to_vec());
+        step.plan.restores.push(Restore { task: rank, config, hashes, usable: hit.blocks, held: hit.seen });
+    } else {
+        let sequence = &mut task.sequences[0];
+        sequence.adopt(hit);
+        assert!(sequence.reserve(&mut step.plan.copies), "the blocks were counted");
+        step.plan.admissions.push(Admission { task: rank, cached_tokens: sequence.computed });
+        task.offer_used(&mut step.scheduler.offers);
+    }
+    step.fillers.extend(task.first().has_blocks_to_fill().then_some(rank));
     step.scheduler.running.insert(rank, task);
     true
 }
 
-/// A running task that is computing more of this one's prefix than the cache has, and how many
+/// A running task that is computing or restoring more of this one's prefix than the cache has, and how many
 /// blocks the two share.
 fn awaited_prefix(step: &Step, task: &TaskState, hit: Hit) -> Option<(Rank, usize)> {
     let prefixes = step.fillers.iter().filter_map(|&rank| {
-        let filler = step.scheduler.running.get(&rank)?.first();
-        let shared = filler.shared_with(task.reusable());
-        (hit.blocks..shared).contains(&filler.computed_blocks()).then_some((rank, shared))
+        let filler = step.scheduler.running.get(&rank)?;
+        let shared = filler.first().shared_with(task.reusable());
+        let next = if filler.is_restoring() { hit.blocks } else { filler.first().computed_blocks() };
+        (hit.blocks..shared).contains(&next).then_some((rank, shared))
     });
     prefixes.max_by_key(|&(_, shared)| shared)
 }

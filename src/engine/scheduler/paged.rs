@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::blocks::{BlockHash, BlockId, BlockTable, Pool};
+use super::keys::{Key, PoolName};
 use super::outcome::Progress;
 use super::plan::{Copies, Tables};
 use super::pools::{Hit, Pools};
@@ -24,6 +25,10 @@ pub struct PagedSequence {
     full: BlockTable,
     window: Option<BlockTable>,
     state: Option<Recurrent>,
+    /// The window blocks and states that the disk has supplied, while it is being restored.
+    restored: Vec<BlockTable>,
+    /// How many of its blocks were offered to the disk.
+    offered: usize,
 }
 
 impl PagedSequence {
@@ -37,6 +42,8 @@ impl PagedSequence {
             full: pools.full.table(),
             window: pools.window.as_ref().map(Pool::table),
             state: pools.states.as_ref().map(Recurrent::new),
+            restored: Vec::new(),
+            offered: 0,
         }
     }
 
@@ -138,12 +145,67 @@ impl PagedSequence {
         if let Some((state, &hash)) = self.state.as_mut().zip(hashes.last()) {
             state.adopt(hash);
         }
-        // An earlier one, such as the system prompt's, is still what a new conversation starts from.
-        let passed = self.checkpoints.iter().copied().filter(|&blocks| blocks < hit.blocks);
-        passed.chain([hit.blocks]).for_each(|blocks| self.pools.keep_checkpoint(&hashes[..blocks]));
-        self.computed = hit.blocks * self.block_tokens();
+        self.used_checkpoints(hit.blocks).for_each(|blocks| self.pools.keep_checkpoint(&hashes[..blocks]));
+        (self.computed, self.offered) = (hit.blocks * self.block_tokens(), hit.blocks);
         // Two prompts part here, so a third is likely to.
         self.want_checkpoint(hit.seen);
+    }
+
+    /// The one that it starts from, and earlier ones. The system prompt's is still what a new conversation needs.
+    fn used_checkpoints(&self, start: usize) -> impl Iterator<Item = usize> {
+        self.checkpoints.iter().copied().filter(move |&blocks| blocks < start).chain([start])
+    }
+
+    /// What it has just adopted.
+    pub fn used_keys(&self) -> impl Iterator<Item = Key> {
+        let checkpoint = |blocks| Key::checkpoint(&self.pools.config, &self.hashes[..blocks]);
+        let blocks = (0..self.offered).map(|number| Key::full(&self.hashes, number));
+        blocks.chain(self.used_checkpoints(self.offered).flat_map(checkpoint))
+    }
+
+    /// The blocks and checkpoints that it has computed since the last call.
+    pub fn take_new_keys(&mut self) -> Vec<Key> {
+        let (mut keys, end) = (Vec::new(), self.filling(0).end);
+        for number in std::mem::replace(&mut self.offered, end)..end {
+            keys.push(Key::full(&self.hashes, number));
+            if self.has_checkpoint_after(number) {
+                keys.extend(Key::checkpoint(&self.pools.config, &self.hashes[..=number]));
+            }
+        }
+        keys
+    }
+
+    /// Holds all that the prefix cache has, and full blocks for the disk to fill.
+    pub fn begin_restore(&mut self, hit: Hit) -> bool {
+        self.adopt(hit);
+        self.full.adopt(&self.hashes[hit.blocks..hit.seen]);
+        self.full.reserve(self.blocks_needed(), hit.seen, &mut Vec::new())
+    }
+
+    /// See [`super::Scheduler::restore`].
+    pub fn restore(&mut self, key: Key, fill: impl FnOnce(BlockId) -> bool) -> bool {
+        if key.pool == PoolName::Full {
+            return fill(self.full.ids()[key.number])
+                .then(|| self.full.publish(key.number, key.hash))
+                .is_some();
+        }
+        // The checkpoint that it had makes room for a later one.
+        self.release_checkpoint();
+        let Some(mut table) = self.pools.named(key.pool).map(Pool::table) else { return false };
+        table.adopt(&[key.hash]);
+        if table.ids().is_empty() {
+            if !table.reserve(1, 0, &mut Vec::new()) || !fill(table.ids()[0]) {
+                return false;
+            }
+            table.publish(0, key.hash);
+        }
+        self.restored.push(table);
+        true
+    }
+
+    fn release_checkpoint(&mut self) {
+        self.window.iter_mut().for_each(BlockTable::clear);
+        self.state = self.pools.states.as_ref().map(Recurrent::new);
     }
 
     /// Makes room for all known tokens, or in a window for a step's worth of them, if the pools have it.
@@ -226,8 +288,8 @@ impl PagedSequence {
     /// Gives everything back, and keeps the first `known` tokens to be computed again.
     pub fn evict(&mut self, known: usize) {
         self.full.clear();
-        self.window.iter_mut().for_each(BlockTable::clear);
-        self.state = self.pools.states.as_ref().map(Recurrent::new);
+        self.release_checkpoint();
+        self.restored.clear();
         self.hashes.truncate(known / self.block_tokens());
         (self.known, self.computed) = (known, 0);
     }

@@ -2,7 +2,8 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use super::blocks::BlockId;
+use super::blocks::{BlockHash, BlockId};
+use super::config::Config;
 
 /// Names a task, and orders it. The first in this order is admitted first and preempted last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +36,7 @@ impl Rank {
 #[derive(Debug, Default)]
 pub struct Plan {
     pub admissions: Vec<Admission>,
+    pub restores: Vec<Restore>,
     pub copies: Copies,
     /// The batch, by rank and then by sequence.
     pub chunks: Vec<Chunk>,
@@ -44,6 +46,7 @@ pub struct Plan {
 impl Plan {
     pub fn is_empty(&self) -> bool {
         self.admissions.is_empty()
+            && self.restores.is_empty()
             && self.copies == Copies::default()
             && self.chunks.is_empty()
             && self.images.tasks.is_empty()
@@ -65,6 +68,19 @@ pub struct Admission {
     pub task: Rank,
     /// Tokens that the prefix cache supplies.
     pub cached_tokens: usize,
+}
+
+/// A task that waits in the batch for whatever the disk has of its prefix.
+#[derive(Clone, Debug)]
+pub struct Restore {
+    pub task: Rank,
+    pub config: Config,
+    /// The blocks that a cache may supply.
+    pub hashes: Vec<BlockHash>,
+    /// After how many of them it could go on without the disk.
+    pub usable: usize,
+    /// How many of them it has full blocks for.
+    pub held: usize,
 }
 
 /// Consecutive rows of one sequence.

@@ -37,6 +37,7 @@ impl Scheduler {
 fn grow_running(step: &mut Step) {
     for rank in Vec::from_iter(step.scheduler.running.keys().copied()) {
         while let Some(task) = step.scheduler.running.get_mut(&rank)
+            && !task.is_restoring()
             && !task.sequences.iter_mut().all(|sequence| sequence.reserve(&mut step.plan.copies))
         {
             step.preempt_last();
@@ -48,7 +49,7 @@ fn plan_decodes(step: &mut Step) {
     let mut spare_rows = step.budget.rows.saturating_sub(step.scheduler.seats_taken());
     for (&rank, task) in &step.scheduler.running {
         // One that sits out may be back at any moment, so it keeps the step short too.
-        if task.awaits_mask || task.is_decoding() {
+        if task.awaits_mask || task.is_restoring() || task.is_decoding() {
             step.budget.work = step.scheduler.config.work_beside_decodes;
         }
         if task.is_decoding() {

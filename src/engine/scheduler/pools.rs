@@ -6,6 +6,7 @@
 
 use super::blocks::{BlockHash, Pool};
 use super::config::Config;
+use super::keys::PoolName;
 
 pub struct Pools {
     pub config: Config,
@@ -31,6 +32,14 @@ impl Pools {
             full: Pool::new(config.blocks),
             window: pool(config.window_blocks),
             states: pool(config.slots),
+        }
+    }
+
+    pub fn named(&self, name: PoolName) -> Option<&Pool> {
+        match name {
+            PoolName::Full => Some(&self.full),
+            PoolName::Window => self.window.as_ref(),
+            PoolName::States => self.states.as_ref(),
         }
     }
 

@@ -27,7 +27,7 @@ fn plan_priority(step: &mut Step, priority: i64) {
     let mut prompts = Vec::new();
     for (&rank, task) in step.scheduler.running.range(Rank::all_of(priority)) {
         step.fillers.extend(task.first().has_blocks_to_fill().then_some(rank));
-        if !task.awaits_mask && !task.is_decoding() {
+        if !task.awaits_mask && !task.is_restoring() && !task.is_decoding() {
             prompts.push((rank, task.ready()));
         }
     }
@@ -74,7 +74,8 @@ fn read(step: &mut Step, ranks: impl Iterator<Item = Rank>) -> bool {
             break;
         }
         if step.scheduler.running.contains_key(&rank) || admit(step, rank) {
-            has_ended_one |= step.give_chunk(rank);
+            // One that is being restored may have all but ended by the next step.
+            has_ended_one |= step.scheduler.running[&rank].is_restoring() || step.give_chunk(rank);
         }
     }
     has_ended_one
@@ -90,6 +91,6 @@ fn keep_step_short(step: &mut Step, work: usize) {
 /// As in [`ImageWork::tasks`].
 fn awaiting_tiles(step: &Step, priority: i64) -> Vec<(Rank, usize)> {
     let running = step.scheduler.running.range(Rank::all_of(priority));
-    let awaiting = running.filter(|(_, task)| task.awaited_tile().is_some());
+    let awaiting = running.filter(|(_, task)| !task.is_restoring() && task.awaited_tile().is_some());
     awaiting.map(|(&rank, task)| (rank, task.first().computed)).collect()
 }

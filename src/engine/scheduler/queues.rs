@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::blocks::Pool;
 use super::config::Config;
+use super::keys::Offer;
 use super::outcome::{Outcome, Report};
 use super::plan::{Plan, Rank};
 use super::pools::Pools;
-use super::task_state::{NewTask, TaskState};
+use super::task_state::{DiskTurn, NewTask, TaskState};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Stats {
@@ -26,6 +27,8 @@ pub struct Scheduler {
     pub(super) running: BTreeMap<Rank, TaskState>,
     /// Each has one sequence, and no blocks.
     pub(super) waiting: BTreeMap<Rank, TaskState>,
+    /// For the disk cache, until they are taken.
+    pub(super) offers: Vec<Offer>,
     preemptions: u64,
 }
 
@@ -34,7 +37,14 @@ impl Scheduler {
         // Every running sequence must get its row in every step.
         config.limits.sequences = config.limits.sequences.min(config.limits.batch_tokens);
         let pools = Arc::new(Pools::new(config));
-        Self { config, pools, running: BTreeMap::new(), waiting: BTreeMap::new(), preemptions: 0 }
+        Self {
+            config,
+            pools,
+            running: BTreeMap::new(),
+            waiting: BTreeMap::new(),
+            offers: Vec::new(),
+            preemptions: 0,
+        }
     }
 
     pub fn add(&mut self, task: NewTask) {
@@ -50,13 +60,17 @@ impl Scheduler {
     /// Records what came of `plan`, which must be the latest one.
     pub fn apply(&mut self, plan: &Plan, outcome: Outcome) {
         if outcome.has_failed {
-            while let Some((rank, task)) = self.running.pop_first() {
-                self.requeue(rank, task);
+            while let Some((rank, mut task)) = self.running.pop_first() {
+                task.evict();
+                // Each is tried alone at once, so none may wait for the disk.
+                task.disk_turn = DiskTurn::Over;
+                self.waiting.insert(rank, task);
             }
         }
         for (chunk, drafts) in plan.chunks.iter().zip(outcome.drafts) {
             if let Some(task) = self.running.get_mut(&chunk.task) {
                 task.sequences[chunk.sequence].commit(chunk.positions.len(), drafts);
+                task.offer_new(chunk.sequence, &mut self.offers);
             }
         }
         for (rank, tiles) in outcome.missing_tiles {

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::blocks::BlockHash;
+use super::keys::Offer;
 use super::outcome::Progress;
 use super::paged::PagedSequence;
 use super::plan::Rank;
@@ -27,6 +28,16 @@ pub struct NewTask {
     pub missing_tiles: Vec<Range<usize>>,
     /// Scoring needs the logits of every row, so the cache cannot supply any.
     pub scores_prompt: bool,
+    /// With a disk cache: when the task arrived, which becomes the age of all that it saves or uses.
+    pub disk_stamp: Option<u64>,
+}
+
+/// A task is restored from the disk once, and again after it loses its blocks.
+#[derive(Clone, Copy, PartialEq)]
+pub enum DiskTurn {
+    Due,
+    Restoring,
+    Over,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,6 +59,8 @@ pub struct TaskState {
     pub missing_tiles: Vec<Range<usize>>,
     /// Whether it has had its logits, and has yet to report what it made of them.
     pub awaits_mask: bool,
+    disk_stamp: Option<u64>,
+    pub disk_turn: DiskTurn,
     /// One, or the live beams, which are all of one length.
     pub sequences: Vec<PagedSequence>,
 }
@@ -63,6 +76,7 @@ impl TaskState {
             likely_partings,
             missing_tiles,
             scores_prompt,
+            disk_stamp,
         } = task;
         let mut sequence = PagedSequence::new(prompt_len, hashes, pools);
         // The same prompt again can use all but its last token.
@@ -70,7 +84,17 @@ impl TaskState {
             sequence.want_checkpoint(position / pools.config.block_tokens);
         }
         let sequences = vec![sequence];
-        Self { kind, prompt_len, max_tokens, scores_prompt, missing_tiles, awaits_mask: false, sequences }
+        Self {
+            kind,
+            prompt_len,
+            max_tokens,
+            scores_prompt,
+            missing_tiles,
+            awaits_mask: false,
+            disk_stamp,
+            disk_turn: DiskTurn::Due,
+            sequences,
+        }
     }
 
     pub fn first(&self) -> &PagedSequence {
@@ -102,6 +126,28 @@ impl TaskState {
         if self.scores_prompt { &[] } else { self.first().reusable() }
     }
 
+    /// Whether to ask the disk for more than this many cached blocks.
+    pub fn wants_restore(&self, cached: usize) -> bool {
+        self.disk_stamp.is_some() && self.disk_turn == DiskTurn::Due && cached < self.reusable().len()
+    }
+
+    pub fn is_restoring(&self) -> bool {
+        self.disk_turn == DiskTurn::Restoring
+    }
+
+    /// Tells the disk of what the task starts from.
+    pub fn offer_used(&self, offers: &mut Vec<Offer>) {
+        let Some(stamp) = self.disk_stamp else { return };
+        offers.extend(self.first().used_keys().map(|key| Offer { key, stamp, is_new: false }));
+    }
+
+    /// Likewise, of what one of its sequences has computed.
+    pub fn offer_new(&mut self, sequence: usize, offers: &mut Vec<Offer>) {
+        let Some(stamp) = self.disk_stamp else { return };
+        let keys = self.sequences[sequence].take_new_keys();
+        offers.extend(keys.into_iter().map(|key| Offer { key, stamp, is_new: true }));
+    }
+
     /// Where the first tile starts whose rows are needed and not yet made.
     pub fn awaited_tile(&self) -> Option<usize> {
         self.missing_tiles.iter().find(|tile| tile.end > self.first().computed).map(|tile| tile.start)
@@ -114,6 +160,7 @@ impl TaskState {
 
     pub fn is_decoding(&self) -> bool {
         !self.awaits_mask
+            && !self.is_restoring()
             && self.generated() > 0
             && self.first().gap() <= DECODE_GAP
             && self.awaited_tile().is_none()
@@ -156,5 +203,6 @@ impl TaskState {
         let known = if let Kind::Beams { .. } = self.kind { self.prompt_len } else { self.first().known };
         self.sequences.truncate(1);
         self.sequences[0].evict(known);
+        self.disk_turn = DiskTurn::Due;
     }
 }

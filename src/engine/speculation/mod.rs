@@ -36,6 +36,10 @@ impl Speculation {
         if matches!(self, Self::Off) { 0 } else { info.free_rows }
     }
 
+    pub(super) fn model(&mut self) -> Option<&mut Box<dyn Model>> {
+        if let Self::DraftModel(model) = self { Some(model) } else { None }
+    }
+
     /// A draft model's cache follows the large model's.
     pub(super) fn copy(&mut self, store: Store, from: BlockId, to: BlockId) -> Result<()> {
         if let Self::DraftModel(model) = self { model.copy(store, from, to) } else { Ok(()) }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::engine::channel::Outlet;
+use crate::engine::hashing::Scope;
 use crate::engine::images::tiles_at;
 use crate::engine::request::{Prompt, PromptInput, Search};
 use crate::model::Input;
@@ -21,7 +22,8 @@ pub struct Shared {
     pub text: Arc<TextRules>,
     pub search: Search,
     pub prompt_logprobs: Option<usize>,
-    pub cache_salt: Option<String>,
+    /// The model's, with the request's salt.
+    pub scope: Scope,
     pub appends_forced: bool,
 }
 

@@ -51,7 +51,7 @@ impl Task {
             }
         };
         let is_cached = info.reuses_prefixes && !matches!(prompt.input, PromptInput::Embeddings { .. });
-        let mut chain = is_cached.then(|| HashChain::new(request.cache_salt.as_deref(), info.block_tokens));
+        let mut chain = is_cached.then(|| HashChain::new(request.scope, info.block_tokens));
         let tiles = prompt.input.tiles();
         let hashes =
             chain.as_mut().map(|chain| chain.extend(prompt.input.tokens(), images::hashes_at(tiles)));
@@ -64,6 +64,7 @@ impl Task {
             likely_partings: prompt.likely_partings.clone(),
             missing_tiles: images::missing(tiles),
             scores_prompt: request.prompt_logprobs.is_some(),
+            disk_stamp: None,
         };
         let (assignment, reading) = (Arc::new(assignment), Some(Reading::default()));
         (Self { rank, assignment, chain, sequences: Vec::new(), mode, reading, has_ended: false }, new)
@@ -114,8 +115,7 @@ impl Task {
     /// The prompt's tiles, for a task that needs their rows from `position` on.
     pub fn tile_queue(&self, position: usize) -> TileQueue<'_> {
         let Assignment { request, prompt, .. } = &*self.assignment;
-        let (salt, tiles) = (request.cache_salt.as_deref(), prompt.input.tiles());
-        TileQueue { task: self.rank, salt, tiles, position }
+        TileQueue { task: self.rank, scope: request.scope, tiles: prompt.input.tiles(), position }
     }
 
     /// The chunk's known tokens, as the model takes them.

@@ -58,6 +58,13 @@ impl LoadedModel {
         let mut stepper = Stepper::new(model, Arc::clone(workers), options.batch);
         stepper.appends_forced = options.appends_forced;
         stepper.speculate(speculation);
+        if let Some(disk) = &options.disk {
+            // How pixels are normalised decides the blocks of an image too.
+            let settings =
+                model::PREPROCESSING_FILES.into_iter().filter_map(|name| folder.text(name).transpose());
+            stepper
+                .use_disk(disk, (fingerprint.clone() + &settings.collect::<Result<String>>()?).as_bytes())?;
+        }
         let connector = options.transfer.clone().map(|transfer| {
             let probe = stepper.probe_block().context("--kv-address and --kv-peers cannot be used")?;
             Connector::new(transfer, fingerprint.clone(), probe.len())

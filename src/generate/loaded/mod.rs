@@ -10,5 +10,7 @@ mod tokenizer_files;
 pub use self::defaults::SamplingDefaults;
 pub use self::load::calibrated;
 pub use self::model::LoadedModel;
-pub use self::options::{BatchLimits, ModelOptions, Speculate, template_variables, tool_format_names};
+pub use self::options::{
+    BatchLimits, DiskOptions, ModelOptions, Speculate, template_variables, tool_format_names,
+};
 pub use self::tokenizer_files::read_tokenizer;

@@ -10,6 +10,7 @@ use crate::model::LoadOptions;
 
 /// How much the engine runs at once.
 pub type BatchLimits = engine::Limits;
+pub type DiskOptions = engine::DiskOptions;
 
 #[derive(Clone)]
 pub struct ModelOptions {
@@ -32,6 +33,8 @@ pub struct ModelOptions {
     pub appends_forced: bool,
     /// Absent unless the model's KV blocks are offered or pulled.
     pub transfer: Option<TransferOptions>,
+    /// Absent unless blocks and checkpoints are saved to a disk.
+    pub disk: Option<DiskOptions>,
 }
 
 /// Where guesses at the next tokens come from.
@@ -58,6 +61,7 @@ impl ModelOptions {
             speculate: Speculate::Ngram,
             appends_forced: true,
             transfer: None,
+            disk: None,
         }
     }
 }

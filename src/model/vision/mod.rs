@@ -14,6 +14,7 @@ use candle_core::Tensor;
 use self::config::VisionConfig;
 use self::connector::Connector;
 use self::layer::{Layer, layer_norm};
+pub use self::preprocessing::FILES as PREPROCESSING_FILES;
 use self::preprocessing::Preprocessing;
 use super::config::Config;
 use super::nn::{Loader, Normalization, Projection, Shape};

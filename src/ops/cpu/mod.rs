@@ -249,6 +249,14 @@ impl Ops for Cpu {
         states.copy(from, to)
     }
 
+    fn export_state(&self, states: &States, slot: SlotId) -> Result<Vec<u8>> {
+        states.export(slot)
+    }
+
+    fn import_state(&self, states: &mut States, slot: SlotId, bytes: &[u8]) -> Result<()> {
+        states.import(slot, bytes)
+    }
+
     fn recur(&self, op: &RecurrentOp, states: &mut States, part: usize, runs: &[StateRun]) -> Result<Tensor> {
         self.kernels.recur(&self.workers, op, states, part, runs)
     }

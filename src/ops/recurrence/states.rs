@@ -44,6 +44,12 @@ impl StateShape {
         Ok(())
     }
 
+    /// The bytes of each part of an exported state.
+    pub fn split<'a>(&self, mut bytes: &'a [u8]) -> Result<Vec<&'a [u8]>> {
+        let parts = self.parts.iter().map(|floats| bytes.split_off(..floats * size_of::<f32>()));
+        parts.collect::<Option<_>>().filter(|_| bytes.is_empty()).context("the state is of another size")
+    }
+
     pub(super) fn check_runs(&self, runs: &[StateRun]) -> Result<()> {
         let mut seen = HashSet::new();
         for run in runs {
@@ -78,6 +84,24 @@ impl TensorStates {
         self.shape.check_slot(to)?;
         for part in 0..self.shape.parts.len() {
             self.tensors.insert((to, part), self.get(from, part)?);
+        }
+        Ok(())
+    }
+
+    pub fn export(&self, slot: SlotId) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for part in 0..self.shape.parts.len() {
+            let floats: Vec<f32> = self.get(slot, part)?.flatten_all()?.to_vec1()?;
+            bytes.extend_from_slice(bytemuck::cast_slice(&floats));
+        }
+        Ok(bytes)
+    }
+
+    pub fn import(&mut self, slot: SlotId, bytes: &[u8], device: &Device) -> Result<()> {
+        self.shape.check_slot(slot)?;
+        for (part, bytes) in self.shape.split(bytes)?.into_iter().enumerate() {
+            let floats = bytes.as_chunks().0.iter().map(|&bytes| f32::from_ne_bytes(bytes));
+            self.tensors.insert((slot, part), Tensor::from_iter(floats, device)?);
         }
         Ok(())
     }

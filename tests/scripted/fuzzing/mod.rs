@@ -2,6 +2,7 @@
 //!
 //! An input's first byte picks a route, a format or a kind of file. A target panics at a fault.
 
+mod disk;
 mod images;
 mod requests;
 mod tensors;
@@ -21,12 +22,13 @@ pub struct Target {
     pub run: fn(&[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 5] = [
+pub const TARGETS: [Target; 6] = [
     Target { name: "requests", seeds: requests::seeds, run: requests::run },
     Target { name: "tool_calls", seeds: tool_calls::seeds, run: tool_calls::run },
     Target { name: "tensors", seeds: tensors::seeds, run: tensors::run },
     Target { name: "transfer", seeds: transfer::seeds, run: transfer::run },
     Target { name: "images", seeds: images::seeds, run: images::run },
+    Target { name: "disk", seeds: disk::seeds, run: disk::run },
 ];
 
 fn seed(kind: usize, document: &Value) -> Vec<u8> {

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::engine::scheduler::{Chunk, Config, Plan};
+use crate::engine::scheduler::{Chunk, Config, Plan, PoolName};
 
 pub const BLOCK: usize = 4;
 
@@ -20,6 +20,23 @@ pub struct Cache {
 impl Cache {
     pub fn new(config: Config) -> Self {
         Self { config, full: BTreeMap::new(), window: BTreeMap::new(), states: BTreeMap::new() }
+    }
+
+    pub fn export(&self, pool: PoolName, block: u32) -> Vec<u64> {
+        match pool {
+            PoolName::Full => self.full[&block].map(Option::unwrap).to_vec(),
+            PoolName::Window => self.window[&block].map(Option::unwrap).to_vec(),
+            PoolName::States => self.states[&block].clone(),
+        }
+    }
+
+    pub fn import(&mut self, pool: PoolName, block: u32, tokens: &[u64]) {
+        let filled = || std::array::from_fn(|index| Some(tokens[index]));
+        match pool {
+            PoolName::Full => _ = self.full.insert(block, filled()),
+            PoolName::Window => _ = self.window.insert(block, filled()),
+            PoolName::States => _ = self.states.insert(block, tokens.to_vec()),
+        }
     }
 
     /// Each chunk has its sequence, up to its last row or draft.

@@ -2,6 +2,7 @@
 
 mod cache;
 mod checkpoints;
+mod disk;
 mod fairness;
 mod simulation;
 

@@ -58,6 +58,7 @@ pub struct Simulation {
     /// Reports that wait for a mask, each with the step after which it comes.
     late: Vec<(u64, Report)>,
     pub cache: Cache,
+    pub has_disk: bool,
     /// How many drafts have been right, and how many wrong.
     pub drafts: [usize; 2],
     arrivals: u64,
@@ -109,6 +110,7 @@ impl Simulation {
             stalled: BTreeSet::new(),
             late: Vec::new(),
             cache: Cache::new(config),
+            has_disk: false,
             drafts: [0; 2],
             arrivals: 0,
             steps: 0,
@@ -132,6 +134,7 @@ impl Simulation {
             likely_partings: job.likely_partings.clone(),
             missing_tiles: job.tiles.clone(),
             scores_prompt: job.scores_prompt,
+            disk_stamp: self.has_disk.then_some(rank.arrival),
         });
         self.tasks.insert(rank, Simulated { sequences: vec![job.prompt.clone()], job });
     }

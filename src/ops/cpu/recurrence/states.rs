@@ -39,6 +39,22 @@ impl States {
         Ok(())
     }
 
+    pub fn export(&self, slot: SlotId) -> Result<Vec<u8>> {
+        self.shape.check_slot(slot)?;
+        let floats = &self.buffer.as_slice::<f32>()[slot as usize * self.slot_floats..];
+        let parts = self.starts.iter().zip(&self.shape.parts).map(|(&start, &len)| &floats[start..][..len]);
+        Ok(Vec::from_iter(parts.map(bytemuck::cast_slice::<_, u8>)).concat())
+    }
+
+    pub fn import(&mut self, slot: SlotId, bytes: &[u8]) -> Result<()> {
+        self.shape.check_slot(slot)?;
+        let floats = &mut self.buffer.as_mut_slice::<f32>()[slot as usize * self.slot_floats..];
+        for (&start, part) in self.starts.iter().zip(self.shape.split(bytes)?) {
+            bytemuck::cast_slice_mut(&mut floats[start..])[..part.len()].copy_from_slice(part);
+        }
+        Ok(())
+    }
+
     /// For runs that have been checked, and a result of `width` columns.
     pub(super) fn pass<'a>(
         &'a mut self,
