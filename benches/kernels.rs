@@ -16,6 +16,8 @@ const MLP: usize = 1536;
 const LAYERS: usize = 30;
 const VOCABULARY: usize = 49_152;
 const HEADS: Heads = Heads { query: 9, key_value: 3, size: 64 };
+const WIDE_HEADS: Heads = Heads { query: 16, key_value: 8, size: 128 };
+const SHARED_TOKENS: usize = 4000;
 /// Well beyond any CPU's caches, and about the size of the model.
 const STREAMED_BYTES: usize = 270 << 20;
 
@@ -35,7 +37,8 @@ struct Limits {
 }
 
 impl Limits {
-    fn report(&self, name: &str, flop: usize, bytes: usize, work: impl FnMut()) {
+    /// Returns the seconds that the work takes.
+    fn report(&self, name: &str, flop: usize, bytes: usize, work: impl FnMut()) -> f64 {
         let (seconds, flop, bytes) = (median_seconds(work), flop as f64, bytes as f64);
         let (arithmetic, reads) = (flop / self.flops, bytes / self.bandwidth);
         println!(
@@ -46,6 +49,7 @@ impl Limits {
             100.0 * arithmetic.max(reads) / seconds,
             if arithmetic > reads { "arithmetic" } else { "read" },
         );
+        seconds
     }
 }
 
@@ -111,28 +115,63 @@ fn block_tables(sequences: usize, tokens: usize) -> Vec<Vec<BlockId>> {
     (0..sequences as BlockId).map(|sequence| (sequence * each..(sequence + 1) * each).collect()).collect()
 }
 
-/// The FLOP and the bytes of a batch's attention, over all layers.
-fn attention_cost(sequences: usize, cached: usize, new: usize) -> (usize, usize) {
-    let pairs = sequences * new * (2 * cached + new + 1) / 2;
-    (LAYERS * 4 * HEADS.query_width() * pairs, LAYERS * 4 * HEADS.key_width() * sequences * (cached + new))
+/// Over all layers.
+fn attention_flop(heads: Heads, sequences: usize, cached: usize, new: usize) -> usize {
+    LAYERS * 4 * heads.query_width() * sequences * new * (2 * cached + new + 1) / 2
 }
 
 fn attention(cpu: &Cpu, limits: &Limits) -> Result<()> {
-    for (name, sequences, cached, new) in BATCHES {
-        let tables = block_tables(sequences, cached + new);
-        let mut cache = cpu.new_cache(HEADS, LAYERS, sequences * tables[0].len())?;
-        let mut attend = |qkv: &_, window, start, rows| {
-            let runs: Vec<_> = tables.iter().map(|blocks| Run { start, rows, blocks }).collect();
-            (0..LAYERS).for_each(|layer| {
-                drop(cpu.attention(qkv, &mut cache, Attention::new(layer, 0.125, window), &runs).unwrap())
-            });
-        };
-        attend(&synthetic(sequences * cached, HEADS.row_width(), 0, cpu.device())?, Some(1), 0, cached);
-        let qkv = synthetic(sequences * new, HEADS.row_width(), 1, cpu.device())?;
-        let (flop, bytes) = attention_cost(sequences, cached, new);
-        limits.report(&format!("attention, {name}"), flop, bytes, || attend(&qkv, None, cached, new));
+    for cache_type in [CacheType::Auto, CacheType::Int8] {
+        let workers = Arc::new(Workers::new(std::thread::available_parallelism()?.get())?);
+        let cpu = &Cpu::new(cpu.level(), workers)?.with_cache(cache_type);
+        for (model, heads) in [("SmolLM2-135M", HEADS), ("Qwen3-0.6B", WIDE_HEADS)] {
+            println!("attention with the heads of {model}, {cache_type:?} cache");
+            let time = |name, tables: &[_], cached, new| {
+                time_attention(cpu, limits, (name, heads), tables, cached, new)
+            };
+            for (name, sequences, cached, new) in BATCHES {
+                time(name, &block_tables(sequences, cached + new), cached, new)?;
+            }
+            let prompt =
+                time("prefill 512 at 4000", &block_tables(1, SHARED_TOKENS + 512), SHARED_TOKENS, 512)?;
+            let prefix = (SHARED_TOKENS / BLOCK_TOKENS) as BlockId;
+            let tables = Vec::from_iter((0..16).map(|own| (0..prefix).chain([prefix + own]).collect()));
+            let shared = time("decode 16 at 4000, shared", &tables, SHARED_TOKENS + 16, 1)?;
+            println!(
+                "  shared decoding has {:.0}% of that prompt's arithmetic rate",
+                100.0 * shared / prompt
+            );
+        }
     }
     Ok(())
+}
+
+/// Returns the FLOP a second. A block that several sequences have counts as one read.
+fn time_attention(
+    cpu: &Cpu,
+    limits: &Limits,
+    (name, heads): (&str, Heads),
+    tables: &[Vec<BlockId>],
+    cached: usize,
+    new: usize,
+) -> Result<f64> {
+    let blocks = tables.iter().flatten().max().map_or(0, |last| last + 1);
+    let mut cache = cpu.new_cache(heads, LAYERS, blocks as usize)?;
+    let attend = |cache: &mut _, qkv: &_, runs: &[Run]| {
+        for layer in 0..LAYERS {
+            drop(cpu.attention(qkv, cache, Attention::new(layer, 0.125, None), runs).unwrap());
+        }
+    };
+    let first = Run { start: 0, rows: BLOCK_TOKENS, blocks: &[0] };
+    attend(&mut cache, &synthetic(BLOCK_TOKENS, heads.row_width(), 0, cpu.device())?, &[first]);
+    (1..blocks).try_for_each(|block| cpu.copy_block(&mut cache, 0, block))?;
+
+    let qkv = synthetic(tables.len() * new, heads.row_width(), 1, cpu.device())?;
+    let runs = Vec::from_iter(tables.iter().map(|blocks| Run { start: cached, rows: new, blocks }));
+    let flop = attention_flop(heads, tables.len(), cached, new);
+    let bytes = blocks as usize * cpu.block_bytes(heads, LAYERS);
+    let seconds = limits.report(&format!("  {name}"), flop, bytes, || attend(&mut cache, &qkv, &runs));
+    Ok(flop as f64 / seconds)
 }
 
 /// These read what the operation before them left in the CPU's caches, so they can pass the read limit.
@@ -175,8 +214,9 @@ fn steps(cpu: &Cpu, limits: &Limits) -> Result<()> {
             .map(|blocks| Span { start: cached, rows: rows(new), place: Place::of(blocks) })
             .collect();
 
-        let (attention_flop, cache_bytes) = attention_cost(sequences, cached, new);
-        let flop = 2 * sequences * (new * layer_weights + HIDDEN * VOCABULARY) + attention_flop;
+        let cache_bytes = LAYERS * 4 * HEADS.key_width() * sequences * (cached + new);
+        let flop = 2 * sequences * (new * layer_weights + HIDDEN * VOCABULARY)
+            + attention_flop(HEADS, sequences, cached, new);
         limits.report(
             &format!("step, {name}"),
             flop,

@@ -60,6 +60,36 @@ pub trait Vectors: Simd {
     }
 }
 
+/// The lanes of the widest vector.
+pub const WIDEST: usize = 16;
+
+/// [`WIDEST`] running sums, whatever the width of `S`. So every instruction set adds in the same order.
+#[derive(Clone, Copy)]
+pub struct WideSum<S: Vectors>([S::f32s; WIDEST / 4]);
+
+impl<S: Vectors> WideSum<S> {
+    /// How many vectors hold the sums.
+    pub const PARTS: usize = WIDEST / S::F32_LANES;
+
+    #[inline(always)]
+    pub fn zero(simd: S) -> Self {
+        Self([simd.splat_f32s(0.0); _])
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, simd: S, part: usize, terms: S::f32s) {
+        self.0[part] = simd.add_f32s(self.0[part], terms);
+    }
+
+    #[inline(always)]
+    pub fn total(self) -> f32 {
+        let lanes: &[f32] = bytemuck::cast_slice(&self.0);
+        let eight: [f32; 8] = std::array::from_fn(|lane| lanes[lane] + lanes[lane + 8]);
+        let four: [f32; 4] = std::array::from_fn(|lane| eight[lane] + eight[lane + 4]);
+        (four[0] + four[2]) + (four[1] + four[3])
+    }
+}
+
 /// Arrays of four, which the compiler turns into the target's baseline vectors (SSE2 or NEON).
 impl Vectors for Scalar128b {
     const FUSES: bool = cfg!(target_arch = "aarch64");

@@ -4,7 +4,7 @@ use clap::ValueEnum;
 
 use super::values::{bytes, positive};
 use crate::model::{Device, Kernels, LoadOptions, Quantization};
-use crate::ops::Level;
+use crate::ops::{CacheType, Level};
 
 // How to run a model. A doc comment here would replace the help text of the commands that use it.
 #[derive(clap::Args)]
@@ -20,6 +20,10 @@ pub struct LoadFlags {
     /// Memory for the KV cache, such as 512MiB or 8GB [default: 4GiB, or half of the memory beside the weights if that is less]
     #[arg(long, value_name = "SIZE", value_parser = bytes)]
     pub kv_cache_size: Option<u64>,
+
+    /// How the KV cache holds keys and values
+    #[arg(long, value_enum, value_name = "TYPE", default_value_t)]
+    pub kv_cache_dtype: CacheType,
 
     /// The share of a GPU's memory to fill; the KV cache gets what the weights leave of it [default: 0.9]
     #[arg(long, value_name = "SHARE", value_parser = share, conflicts_with = "kv_cache_size")]
@@ -77,6 +81,7 @@ impl LoadFlags {
     pub fn options(&self) -> LoadOptions {
         LoadOptions {
             quantization: self.quantize,
+            cache_type: self.kv_cache_dtype,
             cache_bytes: self.kv_cache_size,
             context_len: self.max_model_len,
             gpu_share: self.gpu_memory_utilization,

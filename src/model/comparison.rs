@@ -16,14 +16,14 @@ use super::options::{Device, Kernels, LoadOptions};
 use super::solo::Solo;
 use super::weights::Weights;
 use super::{Input, Model, Row, Span};
-use crate::ops::{BLOCK_TOKENS, Quantization, Workers};
+use crate::ops::{BLOCK_TOKENS, CacheType, Quantization, Workers};
 
 const FEWEST_LAYERS: usize = 4;
 const MOST_LAYERS: usize = 16;
 /// More than a KV block. The tuned kernels take the last few one at a time, as they do when generating.
 const TOKENS: usize = BLOCK_TOKENS + 8;
 const DECODED_TOKENS: usize = 8;
-/// For products of 16 bits or more, and for those that round their inputs to bytes or to bf16.
+/// For products of 16 bits or more, and for those that round their inputs or their cache to bytes or to bf16.
 const TIGHT_LIMIT: f32 = 0.01;
 const LOOSE_LIMIT: f32 = 0.15;
 
@@ -45,15 +45,22 @@ pub fn compare_kernels(folder: &Folder, options: &LoadOptions, workers: &Arc<Wor
     };
     // The portable kernels do not quantize, and the loss of 4-bit weights would hide a fault.
     let quantization = options.quantization.map(|_| Quantization::Q8);
-    let tuned =
-        LoadOptions { device: options.device, kernels: options.kernels, quantization, ..shared.clone() };
+    let tuned = LoadOptions {
+        device: options.device,
+        kernels: options.kernels,
+        quantization,
+        cache_type: options.cache_type,
+        ..shared.clone()
+    };
     let portable = LoadOptions { device: Device::Cpu, kernels: Kernels::Portable, ..shared };
 
     // Any tokens will do. Most vocabularies have their bytes and special tokens first, and then common words.
     let tokens = Vec::from_iter((0..TOKENS).map(|index| ((1000 + 97 * index) % vocab_size) as u32));
     let mut model = load(folder, &tuned, workers)?;
-    let rounds =
-        quantization.is_some() || model.info().kernels == "cuda" || Weights::open(folder)?.has_blocks();
+    let rounds = quantization.is_some()
+        || options.cache_type == CacheType::Int8
+        || model.info().kernels == "cuda"
+        || Weights::open(folder)?.has_blocks();
     let actual = logits(model.as_mut(), &tokens, DECODED_TOKENS)?;
     drop(model);
     let expected = logits(load(folder, &portable, workers)?.as_mut(), &tokens, 0)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 
 use super::options::{Device, Kernels, LoadOptions};
-use crate::ops::{Cpu, Level, Ops, Portable, Workers};
+use crate::ops::{CacheType, Cpu, Level, Ops, Portable, Workers};
 
 /// Work that is written once for all implementations of the operations.
 pub trait OnDevice {
@@ -32,7 +32,17 @@ pub struct Gpu {
 
 /// Runs `work` on what the options ask for. Tuned kernels that fail their check give way to plainer ones.
 pub fn on_device<W: OnDevice>(options: &LoadOptions, workers: &Arc<Workers>, work: W) -> Result<W::Output> {
-    let is_for_cpu = options.quantization.is_some() || matches!(options.kernels, Kernels::Tuned(_));
+    let has_int8_cache = options.cache_type == CacheType::Int8;
+    ensure!(
+        !has_int8_cache || !matches!(options.device, Device::Cuda(_)),
+        "--kv-cache-dtype int8 needs the CPU's kernels; drop it or --device cuda"
+    );
+    ensure!(
+        !has_int8_cache || !matches!(options.kernels, Kernels::Portable),
+        "--kv-cache-dtype int8 needs the tuned kernels; drop it or --kernels portable"
+    );
+    let is_for_cpu =
+        has_int8_cache || options.quantization.is_some() || matches!(options.kernels, Kernels::Tuned(_));
     match options.device {
         Device::Cuda(ordinal) => {
             ensure!(!is_for_cpu, "--quantize and the CPU's --kernels do not go with --device cuda; drop one");
@@ -57,7 +67,7 @@ pub fn on_device<W: OnDevice>(options: &LoadOptions, workers: &Arc<Workers>, wor
             );
         }
     };
-    let cpu = Cpu::new(level, Arc::clone(workers))?.checked()?;
+    let cpu = Cpu::new(level, Arc::clone(workers))?.with_cache(options.cache_type).checked()?;
     let kernels = cpu.level().to_string();
     let fell_back_from = (cpu.level() != level).then(|| level.to_string());
     work.run(cpu, Placement { kernels, fell_back_from, gpu: None })

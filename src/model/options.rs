@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::capacity::Capacity;
-use crate::ops::{Level, Quantization};
+use crate::ops::{CacheType, Level, Quantization};
 
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
@@ -12,6 +12,7 @@ pub struct LoadOptions {
     pub quantization: Option<Quantization>,
     /// The tokens of [`CALIBRATION_TEXT`](super::CALIBRATION_TEXT), which make 4-bit weights more exact.
     pub calibration: Vec<u32>,
+    pub cache_type: CacheType,
     pub cache_bytes: Option<u64>,
     /// In place of `cache_bytes`: how much of a GPU's memory may be in use.
     pub gpu_share: Option<f64>,

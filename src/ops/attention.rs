@@ -9,6 +9,16 @@ pub const BLOCK_TOKENS: usize = 32;
 /// An index into the pool of KV blocks.
 pub type BlockId = u32;
 
+/// How the KV cache holds keys and values.
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum CacheType {
+    /// 16 bits, in whatever form suits the kernels
+    #[default]
+    Auto,
+    /// 8 bits: about half the memory and faster in long contexts, and a little less exact
+    Int8,
+}
+
 /// The layout of a projected row: all query heads, then the key heads, then the value heads.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Heads {

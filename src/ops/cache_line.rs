@@ -13,3 +13,10 @@ pub fn prefetch(_address: *const u8, _to_l2: bool) {
         if _to_l2 { _mm_prefetch::<_MM_HINT_T2>(line) } else { _mm_prefetch::<_MM_HINT_T0>(line) }
     }
 }
+
+#[inline(always)]
+pub fn prefetch_all<T>(values: &[T]) {
+    for offset in (0..size_of_val(values)).step_by(CACHE_LINE) {
+        prefetch(values.as_ptr().cast::<u8>().wrapping_add(offset), false);
+    }
+}

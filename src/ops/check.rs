@@ -6,8 +6,8 @@ use candle_core::{Device, Tensor};
 use super::matrix::noise;
 use super::recurrence::Sample;
 use super::{
-    Activation, Angles, Attention, BLOCK_TOKENS, BlockId, Greedy, Heads, Matrix, Norm, Ops, Portable,
-    Precision, Quantization, Run, SlotId, StateHeads, StateRun, Synthetic, Upload,
+    Activation, Angles, Attention, BLOCK_TOKENS, BlockId, CacheType, Greedy, Heads, Matrix, Norm, Ops,
+    Portable, Precision, Quantization, Run, SlotId, StateHeads, StateRun, Synthetic, Upload,
 };
 
 /// A tensor of noise in [-2, 2).
@@ -80,6 +80,8 @@ impl Case {
                 name if O::IS_BF16 && name.starts_with("lookup") => 0.005,
                 // Most CPUs round the inputs of a bf16 product to 16-bit integers.
                 "linear (Bf16)" => 0.001,
+                // A value is off by up to 1/127, and the keys' rounding moves each weight by a few percent.
+                name if ops.cache_type() == CacheType::Int8 && name.ends_with("attention") => 0.04,
                 // Rounding the weights may cost no more than rounding one of these values to f16 would.
                 name if O::ROUNDS_SOFTMAX && name.ends_with("attention") => 1.0 / 2048.0,
                 _ => 1e-4,
@@ -234,7 +236,7 @@ impl Case {
     }
 
     fn attend(&self, ops: &impl Ops, layer: Attention) -> Result<Tensor> {
-        // So few bits that no form of cache loses any.
+        // So few bits that no 16-bit cache loses any.
         let projected = |rows, seed| {
             anyhow::Ok(
                 ((synthetic(rows, self.heads.row_width(), seed, ops.device())? * 64.0)?.round()? / 64.0)?,

@@ -22,7 +22,7 @@ use candle_core::{Device, Tensor};
 use half::f16;
 
 pub use activation::Activation;
-pub use attention::{Angles, Attention, BLOCK_TOKENS, BlockId, Heads, Run};
+pub use attention::{Angles, Attention, BLOCK_TOKENS, BlockId, CacheType, Heads, Run};
 pub use blocks::BlockType;
 pub use check::{Case, synthetic};
 pub use cpu::{Cpu, Level};
@@ -68,6 +68,10 @@ pub trait Ops: Send + 'static {
     /// How many rows a product takes in about the time of one, which goes on reading the weights.
     fn free_rows(&self, is_quantized: bool) -> usize;
 
+    fn cache_type(&self) -> CacheType {
+        CacheType::Auto
+    }
+
     /// The memory that one block of the cache takes.
     fn block_bytes(&self, heads: Heads, layers: usize) -> usize {
         heads.block_bytes(layers)
@@ -75,6 +79,11 @@ pub trait Ops: Send + 'static {
 
     /// Reserves `blocks` blocks, which take up memory only once they are written.
     fn new_cache(&self, heads: Heads, layers: usize, blocks: usize) -> Result<Self::Cache>;
+
+    /// A cache that is not kept between requests, and so has 16 bits whatever [`Ops::cache_type`] is.
+    fn new_working_cache(&self, heads: Heads, blocks: usize) -> Result<Self::Cache> {
+        self.new_cache(heads, 1, blocks)
+    }
 
     fn copy_block(&self, cache: &mut Self::Cache, from: BlockId, to: BlockId) -> Result<()>;
 

@@ -41,6 +41,8 @@ fn perplexity_agrees_with_the_server_and_quantizing_costs_little() {
     assert!((perplexity(&[]) - expected).abs() < 1e-3);
     let [q8, q4] = ["q8", "q4"].map(|format| perplexity(&["--quantize", format]) / expected);
     assert!(q8 != 1.0 && (0.98..1.02).contains(&q8) && (1.0..1.2).contains(&q4), "{q8} {q4}");
+    let int8 = perplexity(&["--kv-cache-dtype", "int8"]) / expected;
+    assert!(int8 != 1.0 && (0.99..1.01).contains(&int8), "{int8}");
     fails(&mut sconce(&["perplexity", SMOLLM2, "missing.txt"]), &["missing.txt"]);
 }
 

@@ -7,6 +7,7 @@ mod disk;
 mod families;
 mod hub;
 mod images;
+mod kv_cache;
 mod memory;
 mod operation;
 mod process;

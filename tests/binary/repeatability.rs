@@ -21,7 +21,8 @@ fn cached_tokens(reply: &Reply) -> &Value {
 fn a_seeded_request_is_the_same_in_every_circumstance() {
     let levels: Vec<_> = Level::available().iter().map(Level::to_string).collect();
     let plain = levels.iter().map(|level| (level, Vec::new()));
-    for (level, weights) in plain.chain(["q8", "q4"].map(|format| (&levels[0], vec!["--quantize", format]))) {
+    let rounded = [["--quantize", "q8"], ["--quantize", "q4"], ["--kv-cache-dtype", "int8"]];
+    for (level, weights) in plain.chain(rounded.map(|flag| (&levels[0], flag.to_vec()))) {
         println!("{level} {weights:?}");
         let start =
             |flags: &[&str]| Server::start(SMOLLM2, &[&["--kernels", level], &weights[..], flags].concat());
@@ -55,7 +56,7 @@ fn a_seeded_request_is_the_same_in_every_circumstance() {
         }
 
         // Four blocks: the choices share the first and need two more each, so the last is preempted.
-        let cramped = start(&["--kv-cache-size", "3.1MB"]);
+        let cramped = start(&["--kv-cache-size", if weights.contains(&"int8") { "1.6MB" } else { "3.1MB" }]);
         let choices = cramped.generate(COMPLETIONS, &with(&request(), json!({"n": 3, "seed": 5}))).choices;
         eventually(|| cramped.log().contains("preempting"));
         assert_eq!(choices[2], alone.choices[0], "{level}, preempted");

@@ -9,6 +9,7 @@ mod turns;
 use anyhow::{Result, ensure};
 
 use super::load_flags::LoadFlags;
+use crate::ops::CacheType;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -30,6 +31,7 @@ pub fn run(SelftestFlags { model, load }: &SelftestFlags) -> Result<()> {
         ("--quantize", load.quantize.is_some()),
         ("--max-model-len", load.max_model_len.is_some()),
         ("--kv-cache-size", load.kv_cache_size.is_some()),
+        ("--kv-cache-dtype", load.kv_cache_dtype != CacheType::Auto),
         ("--gpu-memory-utilization", load.gpu_memory_utilization.is_some()),
     ];
     for (flag, is_given) in for_models {

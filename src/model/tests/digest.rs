@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::model::{Device, Kernels, LoadOptions, Quantization, Workers, load, locate};
-use crate::ops::Level;
+use crate::ops::{CacheType, Level};
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
@@ -58,7 +58,7 @@ fn one_bit_of_a_quantized_gguf_file_changes_it() {
 }
 
 #[test]
-fn kernels_and_quantization_change_it_and_threads_and_the_size_of_the_cache_do_not() {
+fn kernels_quantization_and_the_type_of_the_cache_change_it_and_threads_and_the_size_of_the_cache_do_not() {
     let levels = Level::available().into_iter().map(Kernels::Tuned).chain([Kernels::Portable]);
     let quantized = [(Quantization::Q8, 0), (Quantization::Q4, 0), (Quantization::Q4, 64)];
     let quantized = quantized.map(|(quantization, sample)| LoadOptions {
@@ -66,8 +66,9 @@ fn kernels_and_quantization_change_it_and_threads_and_the_size_of_the_cache_do_n
         calibration: (0..sample).collect(),
         ..options()
     });
+    let int8 = LoadOptions { cache_type: CacheType::Int8, ..options() };
     let (path, mut seen) = (fixture("tiny/llama"), HashSet::new());
-    for options in levels.map(|kernels| LoadOptions { kernels, ..options() }).chain(quantized) {
+    for options in levels.map(|kernels| LoadOptions { kernels, ..options() }).chain(quantized).chain([int8]) {
         let own = digest(&path, &options, 1);
         assert!(seen.insert(own), "{options:?}");
         assert_eq!(digest(&path, &LoadOptions { blocks: Some(2), ..options }, 3), own);

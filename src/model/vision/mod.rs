@@ -104,7 +104,7 @@ impl<O: Ops> Tower<O> {
             first_norm: first_norm.transpose()?,
             layers: (0..config.layers).map(layer).collect::<Result<_>>()?,
             connector: Connector::load(&loader, &config, output_width)?,
-            cache: ops.new_cache(config.heads, 1, config.positions().div_ceil(BLOCK_TOKENS))?,
+            cache: ops.new_working_cache(config.heads, config.positions().div_ceil(BLOCK_TOKENS))?,
             stream: None,
             config,
         })

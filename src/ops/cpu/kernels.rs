@@ -24,7 +24,6 @@ use crate::simd::{Vectors, vectorized};
 pub trait Kernels: Send + Sync {
     fn panel_width(&self) -> usize;
     fn tile_rows(&self, is_quantized: bool) -> usize;
-    fn attention_tile_width(&self) -> usize;
     fn prefers_int16(&self) -> bool;
     fn round_weights(&self, weights: &[bf16], group: usize, out: &mut [f32]);
     fn quantize_panel(&self, layout: Layout, weights: &[f32], importance: &[f32], panel: &mut [u8]);
@@ -77,10 +76,6 @@ impl<I: Isa> Kernels for I {
         vectorized!(self, int16::round_weights(self.simd(), weights, group, out));
     }
 
-    fn attention_tile_width(&self) -> usize {
-        attention::TILE_VECTORS * I::LANES
-    }
-
     fn linear(&self, workers: &Workers, x: &[f32], weights: &Packed, out: &mut [MaybeUninit<f32>]) {
         linear::multiply(*self, workers, x, weights, out);
     }
@@ -93,7 +88,6 @@ impl<I: Isa> Kernels for I {
         layer: Attention,
         runs: &[Run],
     ) -> Vec<f32> {
-        assert!(cache.value_width.is_multiple_of(self.attention_tile_width()));
         if layer.writes_keys {
             cache.write(*self, workers, qkv, layer.layer, runs);
         }

@@ -37,12 +37,13 @@ use self::weights::packed::Packed;
 use self::weights::packer::Packer;
 use super::check::Case;
 use super::{
-    Activation, Angles, Attention, Best, BlockId, Greedy, Heads, Matrix, Norm, Ops, Quantization,
+    Activation, Angles, Attention, Best, BlockId, CacheType, Greedy, Heads, Matrix, Norm, Ops, Quantization,
     RecurrentOp, Run, SlotId, StateRun, Workers,
 };
 
 pub struct Cpu {
     level: Level,
+    cache_type: CacheType,
     kernels: Box<dyn Kernels>,
     workers: Arc<Workers>,
     arena: Mutex<Arena>,
@@ -52,7 +53,11 @@ impl Cpu {
     pub fn new(level: Level, workers: Arc<Workers>) -> Result<Self> {
         let kernels =
             level.kernels().with_context(|| format!("this CPU has no {level}; use --kernels auto"))?;
-        Ok(Self { level, kernels, workers, arena: Mutex::default() })
+        Ok(Self { level, cache_type: CacheType::Auto, kernels, workers, arena: Mutex::default() })
+    }
+
+    pub fn with_cache(self, cache_type: CacheType) -> Self {
+        Self { cache_type, ..self }
     }
 
     /// This level if its results are right on a small case, and otherwise the generic one.
@@ -65,7 +70,7 @@ impl Cpu {
             }
             Err(error) => {
                 tracing::warn!("at kernel level {}, {error:#}; falling back to generic", self.level);
-                Self::new(Level::Generic, self.workers)?.checked()
+                Self::new(Level::Generic, self.workers)?.with_cache(self.cache_type).checked()
             }
         }
     }
@@ -118,7 +123,8 @@ impl Ops for Cpu {
 
     fn arithmetic(&self) -> String {
         let products = if self.kernels.prefers_int16() { "int16" } else { "f32" };
-        format!("{} on {}, {products} products, int16 cache", self.level, std::env::consts::ARCH)
+        let cache = if self.cache_type == CacheType::Int8 { "int8" } else { "int16" };
+        format!("{} on {}, {products} products, {cache} cache in strips", self.level, std::env::consts::ARCH)
     }
 
     fn load_linear(&self, matrix: &dyn Matrix, quantization: Option<Quantization>) -> Result<Packed> {
@@ -131,12 +137,20 @@ impl Ops for Cpu {
         self.kernels.tile_rows(is_quantized)
     }
 
+    fn cache_type(&self) -> CacheType {
+        self.cache_type
+    }
+
     fn block_bytes(&self, heads: Heads, layers: usize) -> usize {
-        Cache::block_bytes(heads, layers, self.kernels.attention_tile_width())
+        Cache::block_bytes(heads, layers, self.cache_type)
     }
 
     fn new_cache(&self, heads: Heads, layers: usize, blocks: usize) -> Result<Cache> {
-        Cache::new(heads, layers, blocks, self.kernels.attention_tile_width())
+        Cache::new(heads, layers, blocks, self.cache_type)
+    }
+
+    fn new_working_cache(&self, heads: Heads, blocks: usize) -> Result<Cache> {
+        Cache::new(heads, 1, blocks, CacheType::Auto)
     }
 
     fn copy_block(&self, cache: &mut Cache, from: BlockId, to: BlockId) -> Result<()> {
@@ -145,7 +159,7 @@ impl Ops for Cpu {
     }
 
     fn export_block(&self, cache: &Cache, block: BlockId) -> Result<Vec<u8>> {
-        Ok(bytemuck::cast_slice(cache.block(block)).to_vec())
+        Ok(cache.block(block).to_vec())
     }
 
     fn import_block(&self, cache: &mut Cache, block: BlockId, bytes: &[u8]) -> Result<()> {

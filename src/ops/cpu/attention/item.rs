@@ -1,172 +1,218 @@
-//! One thread's piece of attention: a few queries that go through a context together.
+//! A *work item*: a few rows and KV heads, whose queries go through the context together.
+//!
+//! With many queries, arithmetic takes the time. The item then has one head, and each product prefetches
+//! for the next. With few, memory does, and it is fastest in long pieces. The item then *streams*: it takes
+//! several heads through each slab in order, and prefetches a short way ahead.
 
+use std::f32::consts::LOG2_E;
 use std::ops::Range;
 
-use super::cache::{Cache, Page};
+use super::cache::Cache;
+use super::page::{Page, Pair, with_pair};
 use super::partial::Partial;
+use super::rounding::Rounder;
+use super::segment::{Band, Queries, Segment, Work};
+use super::sharing::{Row, SEGMENT_BLOCKS, SEGMENT_TOKENS, covered};
+use super::tile::Ahead;
+use crate::ops::cache_line::prefetch_all;
 use crate::ops::cpu::isa::Isa;
-use crate::ops::cpu::tile::{Grid, MAX_TILE_ROWS, Prefetch, int16, split_evenly};
-use crate::ops::{Attention, BLOCK_TOKENS, Run};
+use crate::ops::cpu::tile::{Grid, split_evenly};
+use crate::ops::{Attention, BLOCK_TOKENS};
 use crate::simd::vectorized;
 
-pub const SEGMENT_TOKENS: usize = 8 * BLOCK_TOKENS;
-const SPLIT_TOKENS: usize = 4 * SEGMENT_TOKENS;
+pub const SPLIT_TOKENS: usize = 4 * SEGMENT_TOKENS;
+/// Reading a token from memory takes about as long as the arithmetic of this many queries.
+pub const STREAMED_QUERIES: usize = 12;
+const STREAM_LEAD_BYTES: usize = 8192;
 
-/// The pages of one segment that a tile sees any of.
-pub(super) struct Pages<'a> {
-    /// The position of their first token.
-    pub start: usize,
-    pub here: &'a [Page],
-    /// Those after them in the split. A page's values are prefetched while its keys are scored, and
-    /// these pages' keys while the values are summed.
-    pub later: &'a [Page],
-}
-
-/// A few rows of one sequence, and one KV head.
-pub(super) struct WorkItem<'a, I> {
-    pub isa: I,
+#[derive(Clone)]
+pub struct WorkItem<'a> {
     pub cache: &'a Cache,
-    pub layer: Attention<'a>,
-    pub head: usize,
-    pub run: Run<'a>,
-    /// The position at which the whole run ends that these rows are from.
-    pub end: usize,
-    pub first_row: usize,
+    pub layer: &'a Attention<'a>,
+    pub rows: &'a [Row<'a>],
+    pub heads: Range<usize>,
+    /// Of the context. It is all that the rows see, or one split of that.
+    pub positions: Range<usize>,
 }
 
 #[derive(Default)]
-pub(super) struct Scratch {
-    /// Rounded, a pair of elements to a word.
-    pub queries: Vec<u32>,
-    pub query_scales: Vec<f32>,
-    /// The result of the current split, and that of all the splits before it.
-    pub partial: Partial,
-    joined: Partial,
-    /// One tile's scores for one segment, and the rounded softmax weights that are made from them.
-    pub scores: Vec<f32>,
-    pub weights: Vec<u32>,
-    /// For each of its queries: the weights' scale, and the correction of the earlier sums for a new maximum.
-    pub factors: [[f32; 2]; MAX_TILE_ROWS],
+pub struct Scratch {
+    rounder: Rounder,
+    /// For each KV head.
+    queries: Vec<Queries>,
+    /// The positions that each of a head's queries sees.
+    visible: Vec<Range<usize>>,
+    bands: Vec<Band>,
+    /// The start of each page's keys and of its values, in the order of reading.
+    reads: Vec<*const u8>,
 }
 
-impl<I: Isa> WorkItem<'_, I> {
-    /// # Safety
-    /// This item's part of `out` must be valid for writing, and written by nobody else.
-    pub unsafe fn run(&self, qkv: &[f32], scratch: &mut Scratch, out: &Grid<f32>) {
-        vectorized!(self.isa, self.read_queries(qkv, scratch));
-        for split in self.splits() {
-            self.attend_split(split, scratch);
-            if split == self.splits().start {
-                std::mem::swap(&mut scratch.joined, &mut scratch.partial);
-            } else {
-                scratch.joined.join(&scratch.partial);
+impl WorkItem<'_> {
+    /// Of each KV head.
+    pub fn queries(&self) -> usize {
+        self.rows.len() * self.cache.heads.group()
+    }
+
+    pub fn streams(&self) -> bool {
+        self.queries() <= STREAMED_QUERIES
+    }
+
+    /// Each of its segments, once for every group of rows that have that segment's blocks in common.
+    fn segments(&self) -> impl Iterator<Item = Segment> {
+        let Range { start, end } = self.positions;
+        (start / SEGMENT_TOKENS..end.div_ceil(SEGMENT_TOKENS)).flat_map(move |segment| {
+            let mut queries = 0..0;
+            self.rows.chunk_by(move |a, b| a.context.shares(b.context, segment)).filter_map(move |rows| {
+                queries = queries.end..queries.end + rows.len() * self.cache.heads.group();
+                let bounds = segment * SEGMENT_TOKENS..(segment + 1) * SEGMENT_TOKENS;
+                let seen = covered(rows.iter().map(|row| &row.visible), bounds);
+                (!seen.is_empty()).then(|| self.segment(&rows[0], queries.clone(), seen))
+            })
+        })
+    }
+
+    fn segment(&self, row: &Row, queries: Range<usize>, seen: Range<usize>) -> Segment {
+        let blocks = seen.start / BLOCK_TOKENS..seen.end.div_ceil(BLOCK_TOKENS);
+        let mut slabs = [std::ptr::null(); SEGMENT_BLOCKS];
+        for (slab, block) in slabs.iter_mut().zip(blocks.clone()) {
+            *slab = self.cache.slab(row.context.block(block), self.layer.layer).as_ptr();
+        }
+        Segment { queries, start: blocks.start * BLOCK_TOKENS, slabs, len: blocks.len() }
+    }
+
+    /// Returns each head's result. `next` is what this thread will attend to afterwards.
+    pub fn attend<'a, I: Isa>(
+        &self,
+        isa: I,
+        qkv: &[f32],
+        next: Option<&WorkItem>,
+        scratch: &'a mut Scratch,
+    ) -> impl Iterator<Item = &'a Partial> + use<'a, I> {
+        let (shape, heads) = (&self.cache.shape, self.heads.len());
+        if scratch.queries.len() < heads {
+            scratch.queries.resize_with(heads, Queries::default);
+        }
+        vectorized!(isa, self.read_queries(isa, qkv, scratch));
+
+        let mut segments = self.segments().peekable();
+        while let Some(segment) = segments.next() {
+            scratch.reads.clear();
+            scratch.reads.extend(self.pages(&segment).map(|page| page.keys));
+            scratch.reads.extend(self.pages(&segment).map(|page| page.values));
+            let later = segments.peek();
+            if let Some(later) = later {
+                scratch.reads.extend(self.pages(later).map(|page| page.keys).take(SEGMENT_BLOCKS));
+            } else if let Some((next, first)) = next.and_then(|next| Some((next, next.segments().next()?))) {
+                scratch.reads.extend(next.pages(&first).map(|page| page.keys).take(SEGMENT_BLOCKS));
             }
-        }
-        // SAFETY: the caller's promise.
-        unsafe { self.write(&mut scratch.joined, out) }
-    }
+            with_pair!(shape.cache_type, P => self.attend_segment::<I, P>(isa, &segment, scratch));
 
-    fn queries(&self) -> Range<usize> {
-        0..self.run.rows * self.cache.heads.group()
-    }
-
-    pub fn splits(&self) -> Range<usize> {
-        let context = self.visible(&self.queries());
-        context.start / SPLIT_TOKENS..context.end.div_ceil(SPLIT_TOKENS)
-    }
-
-    #[inline(always)]
-    pub fn read_queries(&self, qkv: &[f32], scratch: &mut Scratch) {
-        let (heads, queries) = (self.cache.heads, self.queries().len());
-        scratch.queries.clear();
-        scratch.queries.resize(queries * heads.size.div_ceil(2), 0);
-        scratch.query_scales.clear();
-        for (query, rounded) in scratch.queries.chunks_exact_mut(heads.size.div_ceil(2)).enumerate() {
-            let (row, column) = self.place(query);
-            let floats = &qkv[row * self.layer.row_width(heads) + column..][..heads.size];
-            let scale = int16::power_of_two(int16::left_scale(self.isa.simd(), floats));
-            int16::round(floats, scale, bytemuck::cast_slice_mut(rounded));
-            scratch.query_scales.push(scale * self.layer.scale);
-        }
-    }
-
-    /// A query's row of the batch, and its first column in the queries and in the output.
-    #[inline(always)]
-    fn place(&self, query: usize) -> (usize, usize) {
-        let (group, size) = (self.cache.heads.group(), self.cache.heads.size);
-        (self.first_row + query / group, (self.head * group + query % group) * size)
-    }
-
-    pub fn attend_split(&self, split: usize, scratch: &mut Scratch) {
-        scratch.partial.reset(self.queries().len(), self.cache.value_width);
-        scratch.scores.resize(MAX_TILE_ROWS * SEGMENT_TOKENS, 0.0);
-        scratch.weights.resize(MAX_TILE_ROWS * SEGMENT_TOKENS / 2, 0);
-
-        let context = self.visible(&self.queries());
-        let (start, end) =
-            (context.start.max(split * SPLIT_TOKENS), context.end.min((split + 1) * SPLIT_TOKENS));
-        let all = blocks_of(&(start..end));
-        let mut pages = [self.page(all.start); SPLIT_TOKENS / BLOCK_TOKENS];
-        pages.iter_mut().zip(all.clone()).for_each(|(page, block)| *page = self.page(block));
-        let pages = &pages[..all.len()];
-        self.prefetch_keys(&pages[..pages.len().min(SEGMENT_TOKENS / BLOCK_TOKENS)]);
-        for segment in start / SEGMENT_TOKENS..end.div_ceil(SEGMENT_TOKENS) {
-            for queries in split_evenly(self.queries(), I::UNROLLED_ROWS) {
-                let visible = self.visible(&queries);
-                let tokens = visible.start.max(segment * SEGMENT_TOKENS)
-                    ..visible.end.min((segment + 1) * SEGMENT_TOKENS);
-                if !tokens.is_empty() {
-                    let blocks = blocks_of(&tokens);
-                    let here = &pages[blocks.start - all.start..blocks.end - all.start];
-                    let pages = Pages {
-                        start: blocks.start * BLOCK_TOKENS,
-                        here,
-                        later: &pages[blocks.end - all.start..],
-                    };
-                    self.attend_segment(&queries, &pages, scratch);
+            if later.is_none_or(|later| later.start / SPLIT_TOKENS > segment.start / SPLIT_TOKENS) {
+                for queries in &mut scratch.queries[..heads] {
+                    vectorized!(isa, queries.joined.join(&queries.partial));
+                    later.inspect(|_| queries.reset(shape));
                 }
             }
         }
+        scratch.queries[..heads].iter().map(|queries| &queries.joined)
     }
 
-    /// Prefetches the first keys, which no earlier work could. The memory is quickest with all pages at once.
-    fn prefetch_keys(&self, pages: &[Page]) {
-        for row in 0..self.cache.heads.size.div_ceil(2) + 2 {
-            for page in pages {
-                Prefetch::new(page.keys.at(row, 0), 1).after_reading::<I>(4 * BLOCK_TOKENS);
+    fn pages(&self, segment: &Segment) -> impl Iterator<Item = Page> {
+        let slabs = segment.slabs[..segment.len].iter();
+        slabs.flat_map(move |&slab| self.heads.clone().map(move |head| self.cache.shape.page(slab, head)))
+    }
+
+    fn attend_segment<I: Isa, P: Pair>(&self, isa: I, segment: &Segment, scratch: &mut Scratch) {
+        let Scratch { queries, visible, bands, reads, .. } = scratch;
+        let (shape, heads) = (&self.cache.shape, &mut queries[..self.heads.len()]);
+        bands.clear();
+        for queries in split_evenly(segment.queries.clone(), I::UNROLLED_ROWS) {
+            let seen =
+                covered(&visible[queries.clone()], segment.start..segment.start + segment.len * BLOCK_TOKENS);
+            if !seen.is_empty() {
+                let (start, end) = (seen.start - segment.start, seen.end - segment.start);
+                bands.push(Band { queries, pages: start / BLOCK_TOKENS..end.div_ceil(BLOCK_TOKENS) });
+            }
+        }
+        let (work, pages) = (Work { shape, segment, bands }, segment.len * heads.len());
+        // How many pages the prefetching is ahead, and how many pages' values are summed at once.
+        let (lead, together) = match self.streams() {
+            true => (STREAM_LEAD_BYTES.div_ceil(shape.key_bytes).min(pages), 1),
+            false => (pages, segment.len),
+        };
+        // SAFETY: the segment and the bands are this item's, as are the queries.
+        unsafe {
+            vectorized!(isa, {
+                let ahead = &mut Ahead::new::<I, P>(&reads[lead..], shape.key_bytes, bands.len());
+                for index in 0..segment.len {
+                    for queries in heads.iter_mut() {
+                        queries.score::<I, P>(isa, work, index, ahead);
+                    }
+                }
+            });
+            for queries in heads.iter_mut() {
+                Self::weigh(isa, queries, work, visible);
+            }
+            vectorized!(isa, {
+                let ahead = &mut Ahead::new::<I, P>(&reads[pages + lead..], shape.value_bytes, bands.len());
+                for first in (0..segment.len).step_by(together) {
+                    for queries in heads.iter_mut() {
+                        queries.add_values::<I, P>(isa, work, first..first + together, ahead);
+                    }
+                }
+            });
+        }
+    }
+
+    /// Apart, so that it is compiled once for both types of cache.
+    unsafe fn weigh<I: Isa>(isa: I, queries: &mut Queries, work: Work, visible: &[Range<usize>]) {
+        // SAFETY: the caller's promise.
+        vectorized!(isa, unsafe { queries.weigh(isa.simd(), work, visible) })
+    }
+
+    #[inline(always)]
+    fn read_queries<I: Isa>(&self, isa: I, qkv: &[f32], scratch: &mut Scratch) {
+        let (heads, shape) = (self.cache.heads, self.cache.shape);
+        let (width, row_width) = (heads.group() * heads.size, self.layer.row_width(heads));
+        scratch.visible.clear();
+        scratch
+            .visible
+            .extend(self.rows.iter().flat_map(|row| std::iter::repeat_n(row.visible.clone(), heads.group())));
+        for (head, queries) in self.heads.clone().zip(&mut scratch.queries) {
+            let floats = |row: &Row| &qkv[row.index * row_width + head * width..][..width];
+            let rounded = queries.rounded.at_least(self.queries() * shape.key_pairs);
+            let mut rounded = rounded.chunks_exact_mut(shape.key_pairs);
+            queries.scales.clear();
+            for (index, row) in self.rows.iter().enumerate() {
+                self.rows.get(index + 2).inspect(|later| prefetch_all(floats(later)));
+                for (query, out) in floats(row).chunks_exact(heads.size).zip(&mut rounded) {
+                    let scale = scratch.rounder.query(isa.simd(), shape, query, out);
+                    queries.scales.push(scale * (self.layer.scale * LOG2_E));
+                }
+            }
+            queries.head = head;
+            queries.reset(&shape);
+            queries.joined.reset(self.queries(), queries.partial.width);
+        }
+    }
+
+    /// Writes the output of an item with one head, given the result of its whole context.
+    ///
+    /// # Safety
+    /// This item's part of `out` must be valid for writing, and written by nobody else.
+    #[inline(always)]
+    pub unsafe fn write(&self, whole: &Partial, out: &Grid<f32>) {
+        let (size, group) = (self.cache.heads.size, self.cache.heads.group());
+        let heads = self.heads.start * group..self.heads.end * group;
+        let places = self.rows.iter().flat_map(|row| heads.clone().map(move |head| (row, head)));
+        for ((row, head), (sums, softmax)) in places.zip(whole.queries()) {
+            let sink = self.layer.sinks.get(head).map(|sink| (sink * LOG2_E - softmax.max_score).exp2());
+            let (scale, target) =
+                ((softmax.total + sink.unwrap_or(0.0)).recip(), out.at(row.index, head * size));
+            for (index, sum) in sums[..size].iter().enumerate() {
+                // SAFETY: the caller's promise.
+                unsafe { target.add(index).write(sum * scale) }
             }
         }
     }
-
-    /// # Safety
-    /// As for `run`.
-    pub unsafe fn write(&self, joined: &mut Partial, out: &Grid<f32>) {
-        let heads = self.cache.heads;
-        for (query, (sums, softmax)) in joined.queries().enumerate() {
-            let (row, column) = self.place(query);
-            let sink = self.layer.sinks.get(column / heads.size);
-            let scale = (softmax.total + sink.map_or(0.0, |sink| (sink - softmax.max_score).exp())).recip();
-            sums.iter_mut().for_each(|sum| *sum *= scale);
-            // SAFETY: the caller's promise.
-            unsafe { out.at(row, column).copy_from_nonoverlapping(sums.as_ptr(), heads.size) }
-        }
-    }
-
-    /// The positions that any of `queries` sees.
-    #[inline(always)]
-    pub fn visible(&self, queries: &Range<usize>) -> Range<usize> {
-        let position = |query| self.run.start + query / self.cache.heads.group();
-        self.layer.first_visible(position(queries.start))
-            ..self.layer.end_of_visible(position(queries.end - 1), self.end)
-    }
-
-    #[inline(always)]
-    fn page(&self, block: usize) -> Page {
-        self.cache.page(self.run.blocks[block], self.layer.layer, self.head)
-    }
-}
-
-#[inline(always)]
-fn blocks_of(tokens: &Range<usize>) -> Range<usize> {
-    tokens.start / BLOCK_TOKENS..tokens.end.div_ceil(BLOCK_TOKENS)
 }

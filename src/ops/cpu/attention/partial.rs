@@ -1,12 +1,16 @@
 //! Attention over some of a context's tokens, before it is divided by the softmax's total.
 
+use super::aligned::Aligned;
+
 #[derive(Default)]
 pub struct Partial {
-    /// For each query, the sum of its weighted values.
-    pub sums: Vec<f32>,
+    /// For each query, `width` sums of weighted values.
+    pub sums: Aligned,
+    pub width: usize,
     pub softmaxes: Vec<Softmax>,
 }
 
+/// Scores are in powers of two.
 #[derive(Clone, Copy)]
 pub struct Softmax {
     pub max_score: f32,
@@ -15,32 +19,40 @@ pub struct Softmax {
 
 impl Partial {
     pub fn reset(&mut self, queries: usize, width: usize) {
-        self.sums.clear();
-        self.sums.resize(queries * width, 0.0);
+        self.sums.at_least(queries * width)[..queries * width].fill(0f32);
+        self.width = width;
         self.softmaxes.clear();
         self.softmaxes.resize(queries, Softmax { max_score: f32::MIN, total: 0.0 });
     }
 
-    pub fn queries(&mut self) -> impl Iterator<Item = (&mut [f32], &mut Softmax)> {
-        let width = self.sums.len() / self.softmaxes.len();
-        self.sums.chunks_exact_mut(width).zip(&mut self.softmaxes)
+    /// Without the room that earlier uses have left.
+    pub fn copy(&self) -> Self {
+        let (mut sums, len) = (Aligned::default(), self.softmaxes.len() * self.width);
+        sums.at_least::<f32>(len)[..len].copy_from_slice(&self.sums.as_slice()[..len]);
+        Self { sums, width: self.width, softmaxes: self.softmaxes.clone() }
+    }
+
+    #[inline(always)]
+    pub fn queries(&self) -> impl Iterator<Item = (&[f32], &Softmax)> {
+        self.sums.as_slice().chunks_exact(self.width).zip(&self.softmaxes)
     }
 
     /// Adds the result of later tokens. If a query sees none of them its bits must not change, because in
     /// another batch that split would have been skipped.
+    #[inline(always)]
     pub fn join(&mut self, later: &Self) {
-        let others = later.sums.chunks_exact(later.sums.len() / later.softmaxes.len()).zip(&later.softmaxes);
-        for ((sums, softmax), (other_sums, other)) in self.queries().zip(others) {
+        let own = self.sums.as_mut_slice::<f32>().chunks_exact_mut(self.width).zip(&mut self.softmaxes);
+        for ((sums, softmax), (other_sums, other)) in own.zip(later.queries()) {
             if softmax.total == 0.0 {
                 sums.copy_from_slice(other_sums);
                 *softmax = *other;
             } else if other.total != 0.0 {
                 let max_score = softmax.max_score.max(other.max_score);
                 let (factor, other_factor) =
-                    ((softmax.max_score - max_score).exp(), (other.max_score - max_score).exp());
-                sums.iter_mut()
-                    .zip(other_sums)
-                    .for_each(|(sum, other)| *sum = *sum * factor + other * other_factor);
+                    ((softmax.max_score - max_score).exp2(), (other.max_score - max_score).exp2());
+                for (sum, other) in sums.iter_mut().zip(other_sums) {
+                    *sum = *sum * factor + other * other_factor;
+                }
                 *softmax = Softmax { max_score, total: softmax.total * factor + other.total * other_factor };
             }
         }

@@ -1,127 +1,203 @@
-//! One tile of queries over one segment: its scores, their weights, and the weighted values.
+//! One KV head's queries over one segment: their scores, the softmax's weights, and the weighted values.
+//! Each product keeps a few strips in the L1 cache while all the queries pass them.
 
 use std::ops::Range;
 
 use pulp::Simd;
 
-use super::cache::LARGEST_VALUE;
-use super::item::{Pages, SEGMENT_TOKENS, Scratch, WorkItem};
-use super::partial::Softmax;
+use super::aligned::Aligned;
+use super::page::{PageShape, Pair, TOKEN_PAIRS, column_start};
+use super::partial::Partial;
+use super::rounding::{largest_value, round_pairs};
+use super::sharing::{SEGMENT_BLOCKS, SEGMENT_TOKENS};
+use super::softmax::{raise_maximum, weigh};
+use super::tile::{Ahead, TILE_VECTORS, Tile};
 use crate::ops::BLOCK_TOKENS;
-use crate::ops::cpu::isa::{Floats, Isa};
+use crate::ops::cpu::isa::{Floats, Isa, Words};
 use crate::ops::cpu::tile::float::Element;
-use crate::ops::cpu::tile::int16::{self, Dots};
-use crate::ops::cpu::tile::{Grid, Prefetch, with_rows};
-use crate::simd::{Vectors, vectorized};
+use crate::ops::cpu::tile::{Grid, with_rows};
+use crate::simd::{Vectors, WIDEST};
 
-/// The width of attention's tiles.
-pub const TILE_VECTORS: usize = 2;
-/// What a segment's weights may add up to, as integers. Rounding adds at most a half to each.
-const WEIGHT_TOTAL: f32 = i32::MAX as f32 / LARGEST_VALUE - SEGMENT_TOKENS as f32;
+/// The padding keeps the rows of a tile out of each other's sets of the L1 cache.
+const SCORE_STRIDE: usize = SEGMENT_TOKENS + WIDEST;
 
-impl<I: Isa> WorkItem<'_, I> {
-    pub(super) fn attend_segment(&self, queries: &Range<usize>, pages: &Pages, scratch: &mut Scratch) {
-        with_rows!(queries.len(), ROWS => vectorized!(self.isa, self.score::<ROWS>(queries, pages, scratch)));
-        vectorized!(self.isa, self.weigh(queries, pages, scratch));
-        with_rows!(queries.len(), ROWS => vectorized!(self.isa, self.add_values::<ROWS>(queries, pages, scratch)));
+/// The slabs of one segment that some queries share, as far as any of those sees them.
+pub struct Segment {
+    pub queries: Range<usize>,
+    /// The position of the first slab's first token.
+    pub start: usize,
+    pub slabs: [*const u8; SEGMENT_BLOCKS],
+    pub len: usize,
+}
+
+/// The queries that are the rows of one tile, and the segment's pages that any of them sees.
+pub struct Band {
+    pub queries: Range<usize>,
+    pub pages: Range<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Work<'a> {
+    pub shape: &'a PageShape,
+    pub segment: &'a Segment,
+    pub bands: &'a [Band],
+}
+
+/// One KV head's queries, and their attention so far.
+///
+/// # Safety
+/// The unsafe methods need a segment of a live cache that has this head, and whose shape the queries were
+/// rounded and then reset for. The bands must lie within the queries and the segment.
+#[derive(Default)]
+pub struct Queries {
+    pub head: usize,
+    /// For each query: its pairs of integers, and the scale of its scores.
+    pub rounded: Aligned,
+    pub scales: Vec<f32>,
+    /// The result of the current split, and that of the splits before it.
+    pub partial: Partial,
+    pub joined: Partial,
+    /// For the current segment: each query's scores; for each page, each query's rounded weights; and
+    /// each query's integer sums over the pages that are done.
+    scores: Aligned,
+    weights: Aligned,
+    dots: Aligned,
+    /// For each query: its weights' scale, and the correction of its earlier sums for a new maximum.
+    factors: Vec<[f32; 2]>,
+}
+
+impl Queries {
+    /// Starts the softmax afresh.
+    pub fn reset(&mut self, shape: &PageShape) {
+        let (count, width) = (self.scales.len(), shape.value_columns.next_multiple_of(TILE_VECTORS * WIDEST));
+        self.partial.reset(count, width);
+        self.scores.at_least::<f32>(count * SCORE_STRIDE);
+        self.weights.at_least::<u32>(SEGMENT_BLOCKS * count * TOKEN_PAIRS);
+        self.dots.at_least::<u32>(count * width);
+        self.factors.resize(count, [0.0; 2]);
     }
 
-    /// Scores whole blocks. Those of unwritten slots are garbage, which `weigh` overwrites.
+    /// Scores the whole page of this `index`. Unwritten slots get garbage, which `weigh` overwrites.
     #[inline(always)]
-    fn score<const ROWS: usize>(&self, queries: &Range<usize>, pages: &Pages, scratch: &mut Scratch) {
-        let (simd, pairs) = (self.isa.simd(), self.cache.heads.size.div_ceil(2));
-        let rounded = Grid::new(scratch.queries[queries.start * pairs..queries.end * pairs].as_ptr(), pairs);
-        let query_scales = &scratch.query_scales[queries.start..][..ROWS];
-        let scores = Grid::new(scratch.scores.as_mut_ptr(), SEGMENT_TOKENS);
-        for (index, page) in pages.here.iter().enumerate() {
-            for slot in (0..BLOCK_TOKENS).step_by(TILE_VECTORS * I::LANES) {
-                let ahead = &mut Prefetch::new(page.values.at(0, 0).wrapping_add(slot * pairs), 1);
-                let mut dots = Dots::<I, ROWS>::zero(self.isa, TILE_VECTORS);
-                // SAFETY: a block is a whole number of tiles, and a segment a whole number of blocks.
-                unsafe {
-                    dots.add(rounded, page.keys.from(0, slot), pairs, ahead);
+    pub unsafe fn score<I: Isa, P: Pair>(&mut self, isa: I, work: Work, index: usize, ahead: &mut Ahead) {
+        let (simd, Work { shape, segment, bands }) = (isa.simd(), work);
+        let (page, depth) = (shape.page(segment.slabs[index], self.head), shape.key_pairs);
+        let rounded = Grid::new(self.rounded.as_slice::<u32>().as_ptr(), depth);
+        let scores = Grid::new(self.scores.as_mut_slice::<f32>().as_mut_ptr(), SCORE_STRIDE);
+        for slot in (0..BLOCK_TOKENS).step_by(TILE_VECTORS * I::LANES) {
+            let keys = |slot| page.keys.cast::<P>().wrapping_add(column_start(slot, depth));
+            for band in bands {
+                if !band.pages.contains(&index) {
+                    continue;
+                }
+                let first = band.queries.start;
+                let scores = scores.from(first, index * BLOCK_TOKENS + slot);
+                // SAFETY: a page is a whole number of tiles, and `reset` made room for a segment.
+                with_rows!(band.queries.len(), ROWS => unsafe {
+                    let mut tile = Tile::<I, ROWS>::zero(isa);
+                    tile.add(rounded.from(first, 0).rows(), [keys(slot), keys(slot + I::LANES)], depth, ahead);
+                    let query_scales = &self.scales[first..][..ROWS];
                     for vector in 0..TILE_VECTORS {
-                        let slot = slot + vector * I::LANES;
-                        let key_scales = f32::load(self.isa, page.key_scales.add(slot));
+                        let key_scales = f32::load(isa, page.key_scales.add(slot + vector * I::LANES));
                         for (row, &query_scale) in query_scales.iter().enumerate() {
                             let scales = simd.mul_f32s(key_scales, simd.splat_f32s(query_scale));
-                            let target = scores.at(row, index * BLOCK_TOKENS + slot).cast::<Floats<I>>();
-                            target.write_unaligned(simd.mul_f32s(dots.get(row, vector), scales));
+                            let target = scores.at(row, vector * I::LANES).cast::<Floats<I>>();
+                            target.write_unaligned(simd.mul_f32s(tile.get(row, vector), scales));
                         }
                     }
+                })
+            }
+        }
+    }
+
+    /// `visible` is the positions that each query sees.
+    /// Each loop ends in a slow reduction, which the next query's turn of that loop hides.
+    #[inline(always)]
+    pub unsafe fn weigh<S: Vectors>(&mut self, simd: S, work: Work, visible: &[Range<usize>]) {
+        let Work { shape, segment, bands } = work;
+        let value_scales = segment.slabs.map(|slab| shape.page(slab, self.head).value_scales);
+        let (scores, _) = self.scores.as_mut_slice::<f32>().as_chunks_mut::<SCORE_STRIDE>();
+        let (weights, _) = self.weights.as_mut_slice::<u32>().as_chunks_mut::<TOKEN_PAIRS>();
+        let (softmaxes, largest_value) = (&mut self.partial.softmaxes, largest_value(shape.cache_type));
+        for Band { queries, pages } in bands {
+            let slots = pages.start * BLOCK_TOKENS..pages.end * BLOCK_TOKENS;
+            let index =
+                |position: usize| position.saturating_sub(segment.start + slots.start).min(slots.len());
+            for query in queries.clone() {
+                let visible = index(visible[query].start)..index(visible[query].end);
+                let scores = &mut scores[query][slots.clone()];
+                self.factors[query][1] = raise_maximum(simd, scores, visible, &mut softmaxes[query]);
+            }
+            for query in queries.clone() {
+                let (scores, scales) = (&mut scores[query][slots.clone()], &value_scales[pages.clone()]);
+                // SAFETY: the caller's promise.
+                self.factors[query][0] =
+                    unsafe { weigh(simd, scores, scales, largest_value, &mut softmaxes[query]) };
+            }
+            for query in queries.clone() {
+                let (scores, _) = scores[query][slots.clone()].as_chunks::<BLOCK_TOKENS>();
+                let [scale, _] = self.factors[query];
+                for (page, &scores) in pages.clone().zip(scores) {
+                    let (low, high) = scores.split_at(TOKEN_PAIRS);
+                    round_pairs(low, high, scale, &mut weights[page * softmaxes.len() + query]);
                 }
             }
         }
     }
 
-    /// Turns scores into softmax weights, multiplies each by its value's scale, and rounds them.
+    /// Adds the weighted values of these `pages`. The calls must take the segment's pages in order.
     #[inline(always)]
-    fn weigh(&self, queries: &Range<usize>, pages: &Pages, scratch: &mut Scratch) {
-        let (simd, len) = (self.isa.simd(), pages.here.len() * BLOCK_TOKENS);
-        for (row, query) in queries.clone().enumerate() {
-            let scores = &mut scratch.scores[row * SEGMENT_TOKENS..][..len];
-            let visible = self.visible(&(query..query + 1));
-            scores[..visible.start.saturating_sub(pages.start).min(len)].fill(f32::NEG_INFINITY);
-            scores[visible.end.saturating_sub(pages.start).min(len)..].fill(f32::NEG_INFINITY);
-            let (vectors, _) = I::Simd::as_mut_simd_f32s(scores);
-
-            let softmax = &mut scratch.partial.softmaxes[query];
-            let mut max_score = simd.splat_f32s(softmax.max_score);
-            for &score in &*vectors {
-                max_score = simd.max_f32s(max_score, score);
-            }
-            let max_score = simd.reduce_max_f32s(max_score);
-            let factor = simd.reduce_max_f32s(simd.exp(simd.splat_f32s(softmax.max_score - max_score)));
-
-            let zero = simd.splat_f32s(0.0);
-            let [mut total, mut sum, mut largest] = [zero; 3];
-            for (page, scores) in pages.here.iter().zip(vectors.chunks_exact_mut(BLOCK_TOKENS / I::LANES)) {
-                for (vector, score) in scores.iter_mut().enumerate() {
-                    let weight = simd.exp_below_88(simd.sub_f32s(*score, simd.splat_f32s(max_score)));
-                    // SAFETY: a page has a scale for each of its tokens.
-                    let scales = unsafe { f32::load(self.isa, page.value_scales.add(vector * I::LANES)) };
-                    // A masked slot's scale may be anything, and the maximum makes a NaN zero.
-                    *score = simd.max_f32s(simd.mul_f32s(weight, scales), zero);
-                    total = simd.add_f32s(total, weight);
-                    (sum, largest) = (simd.add_f32s(sum, *score), simd.max_f32s(largest, *score));
+    pub unsafe fn add_values<I: Isa, P: Pair>(
+        &mut self,
+        isa: I,
+        work: Work,
+        pages: Range<usize>,
+        ahead: &mut Ahead,
+    ) {
+        let (simd, Work { shape, segment, bands }) = (isa.simd(), work);
+        let (count, width) = (self.scales.len(), self.partial.width);
+        let weights = Grid::new(self.weights.as_slice::<u32>().as_ptr(), TOKEN_PAIRS);
+        let dots = Grid::new(self.dots.as_mut_slice::<u32>().as_mut_ptr(), width);
+        let sums = Grid::new(self.partial.sums.as_mut_slice::<f32>().as_mut_ptr(), width);
+        for column in (0..shape.value_columns).step_by(TILE_VECTORS * I::LANES) {
+            // A tile that overhangs the values reads its first vector again, and adds it to padding.
+            let columns = [column, (column + I::LANES).min(shape.value_columns - I::LANES)];
+            let [low, high] = columns.map(|column| column_start(column, TOKEN_PAIRS));
+            for band in bands {
+                let (first, pages) =
+                    (band.queries.start, pages.start.max(band.pages.start)..pages.end.min(band.pages.end));
+                if pages.is_empty() {
+                    continue;
                 }
-            }
-            *softmax = Softmax { max_score, total: softmax.total * factor + simd.reduce_sum_f32s(total) };
-            let scale = (simd.reduce_sum_f32s(sum) * WEIGHT_TOTAL.recip())
-                .max(simd.reduce_max_f32s(largest) * int16::LARGEST.recip())
-                .max(1e-30);
-            let weights = &mut bytemuck::cast_slice_mut(&mut scratch.weights)[row * SEGMENT_TOKENS..];
-            int16::round(scores, scale, weights);
-            scratch.factors[row] = [scale, factor];
-        }
-    }
-
-    #[inline(always)]
-    fn add_values<const ROWS: usize>(&self, queries: &Range<usize>, pages: &Pages, scratch: &mut Scratch) {
-        const PAIRS: usize = BLOCK_TOKENS / 2;
-        let (simd, width) = (self.isa.simd(), self.cache.value_width);
-        let weights = Grid::new(scratch.weights.as_ptr(), SEGMENT_TOKENS / 2);
-        let sums =
-            Grid::new(scratch.partial.sums[queries.start * width..queries.end * width].as_mut_ptr(), width);
-        for column in (0..width).step_by(TILE_VECTORS * I::LANES) {
-            let mut dots = Dots::<I, ROWS>::zero(self.isa, TILE_VECTORS);
-            for (index, page) in pages.here.iter().enumerate() {
-                let next = pages.later.get(index).unwrap_or(page);
-                let ahead = &mut Prefetch::new(next.keys.at(0, 0).wrapping_add(column * PAIRS), 1);
-                Prefetch::new(next.key_scales, 1).after_reading::<I>(8 * BLOCK_TOKENS);
-                // SAFETY: the width is a whole number of tiles.
-                unsafe { dots.add(weights.from(0, index * PAIRS), page.values.from(0, column), PAIRS, ahead) }
-            }
-            for row in 0..ROWS {
-                let [scale, factor] = scratch.factors[row];
-                for vector in 0..TILE_VECTORS {
-                    let sum = sums.at(row, column + vector * I::LANES).cast::<Floats<I>>();
-                    let added = simd.mul_f32s(dots.get(row, vector), simd.splat_f32s(scale));
-                    // SAFETY: as above.
-                    unsafe {
-                        sum.write_unaligned(simd.mad(sum.read_unaligned(), simd.splat_f32s(factor), added))
+                let (dots, sums) = (dots.from(first, column), sums.from(first, column));
+                let dots = |row| dots.at(row, 0).cast::<[Words<I>; TILE_VECTORS]>();
+                // SAFETY: `reset` made room for a segment's weights, and for whole tiles of sums.
+                with_rows!(band.queries.len(), ROWS => unsafe {
+                    let mut tile = Tile::<I, ROWS>::zero(isa);
+                    if pages.start > band.pages.start {
+                        for row in 0..ROWS {
+                            tile.sums[row] = dots(row).read_unaligned();
+                        }
                     }
-                }
+                    for index in pages.clone() {
+                        let rows = std::array::from_fn(|row| weights.at(index * count + first + row, 0));
+                        let values = shape.page(segment.slabs[index], self.head).values.cast::<P>();
+                        tile.add(rows, [values.add(low), values.add(high)], TOKEN_PAIRS, ahead);
+                    }
+                    if pages.end < band.pages.end {
+                        for row in 0..ROWS {
+                            dots(row).write_unaligned(tile.sums[row]);
+                        }
+                        continue;
+                    }
+                    for (row, &[scale, factor]) in self.factors[first..][..ROWS].iter().enumerate() {
+                        for vector in 0..TILE_VECTORS {
+                            let sum = sums.at(row, vector * I::LANES).cast::<Floats<I>>();
+                            let added = simd.mul_f32s(tile.get(row, vector), simd.splat_f32s(scale));
+                            sum.write_unaligned(simd.mad(sum.read_unaligned(), simd.splat_f32s(factor), added));
+                        }
+                    }
+                })
             }
         }
     }

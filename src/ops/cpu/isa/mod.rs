@@ -123,6 +123,20 @@ pub trait Isa: Copy + Send + Sync + 'static {
         lanes[0]
     }
 
+    /// Loads two signed bytes into each lane, as a pair of `i16`.
+    ///
+    /// # Safety
+    /// `source` must be valid for reading `2 * LANES` bytes.
+    #[inline(always)]
+    unsafe fn load_byte_pairs(self, source: *const i8) -> Pairs<Self> {
+        let mut lanes = [self.simd().splat_u32s(0)];
+        for (index, half) in bytemuck::cast_slice_mut::<_, i16>(&mut lanes).iter_mut().enumerate() {
+            // SAFETY: `index` is below `2 * LANES`.
+            *half = unsafe { source.add(index).read() }.into();
+        }
+        lanes[0]
+    }
+
     /// Converts each lane from `i32`.
     #[inline(always)]
     fn to_floats(self, integers: Words<Self>) -> Floats<Self> {

@@ -125,6 +125,12 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
     }
 
     #[inline(always)]
+    unsafe fn load_byte_pairs(self, source: *const i8) -> u32x8 {
+        // SAFETY: `detect` found AVX2, and the caller vouches for `source`.
+        cast(unsafe { _mm256_cvtepi8_epi16(_mm_loadu_si128(source.cast())) })
+    }
+
+    #[inline(always)]
     fn to_floats(self, integers: u32x8) -> f32x8 {
         cast(self.0.avx._mm256_cvtepi32_ps(cast(integers)))
     }
@@ -216,6 +222,12 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
     unsafe fn load_bytes(self, source: *const u8) -> u32x16 {
         // SAFETY: `detect` found AVX-512F, and the caller vouches for `source`.
         cast(unsafe { _mm512_cvtepu8_epi32(_mm_loadu_si128(source.cast())) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_byte_pairs(self, source: *const i8) -> u32x16 {
+        // SAFETY: `detect` found AVX-512BW, and the caller vouches for `source`.
+        cast(unsafe { _mm512_cvtepi8_epi16(_mm256_loadu_si256(source.cast())) })
     }
 
     #[inline(always)]

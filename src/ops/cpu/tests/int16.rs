@@ -4,7 +4,7 @@ use candle_core::{Device, Tensor};
 use half::bf16;
 
 use super::levels;
-use crate::ops::{Attention, Heads, Matrix, Ops, Precision, Run};
+use crate::ops::{Matrix, Ops, Precision};
 
 const INPUTS: usize = 512;
 
@@ -62,54 +62,4 @@ fn a_weight_or_an_input_that_is_not_finite_reaches_the_output() {
         let products = products.flatten_all().unwrap().to_vec1::<f32>().unwrap();
         assert_eq!(Vec::from_iter(products.iter().map(|it| it.is_finite())), [false, false, false, true]);
     }
-}
-
-#[test]
-fn a_query_key_or_value_that_is_not_finite_reaches_the_output() {
-    let heads = Heads { query: 1, key_value: 1, size: 64 };
-    let layer = Attention::new(0, 0.125, None);
-    for cpu in levels(1) {
-        for (part, bad) in (0..3).flat_map(|part| [(part, f32::NAN), (part, f32::INFINITY)]) {
-            let mut values = vec![1.0; 2 * heads.row_width()];
-            values[heads.row_width() + part * heads.size + 7] = bad;
-            let qkv = Tensor::from_vec(values, (2, heads.row_width()), &Device::Cpu).unwrap();
-            let mut cache = cpu.new_cache(heads, 1, 1).unwrap();
-            let out = cpu.attention(&qkv, &mut cache, layer, &[Run { start: 0, rows: 2, blocks: &[0] }]);
-            let rows = out.unwrap().to_vec2::<f32>().unwrap();
-            assert!(rows[0][7].is_finite() && !rows[1][7].is_finite(), "{}, {bad} in {part}", cpu.level);
-        }
-    }
-}
-
-/// Equal weights on equal values give the largest sums, and each query meets a key in line with it.
-#[test]
-fn attention_over_equal_tokens_gives_their_value() {
-    let (heads, tokens) = (Heads { query: 1, key_value: 1, size: 64 }, 260);
-    let (layer, blocks) = (Attention::new(0, 0.125, None), Vec::from_iter(0..9));
-    for cpu in levels(1) {
-        let mut cache = cpu.new_cache(heads, 1, blocks.len()).unwrap();
-        for size in [0.0, 0.9997, -1.9995, 1.0, 1e-12, 1e6] {
-            // A score that overflowed would give the weight to this first token, which is all zeros.
-            let mut values = vec![size; tokens * heads.row_width()];
-            values[..heads.row_width()].fill(0.0);
-            let qkv = Tensor::from_vec(values, (tokens, heads.row_width()), &Device::Cpu).unwrap();
-            let out =
-                cpu.attention(&qkv, &mut cache, layer, &[Run { start: 0, rows: tokens, blocks: &blocks }]);
-            for (equals, row) in out.unwrap().to_vec2::<f32>().unwrap().iter().enumerate().skip(1) {
-                let expected = size * equals as f32 / (equals as f32 + (-8.0 * size * size).exp());
-                assert!((row[5] - expected).abs() <= 1e-3 * size.abs(), "{}, {equals} of {size}", cpu.level);
-            }
-        }
-    }
-}
-
-#[test]
-fn a_block_is_imported_only_whole_and_with_finite_scales() {
-    let (cpu, heads) = (levels(1).next().unwrap(), Heads { query: 1, key_value: 1, size: 64 });
-    let mut cache = cpu.new_cache(heads, 2, 1).unwrap();
-    let len = cpu.block_bytes(heads, 2);
-    let mut import = |bytes: &[u8]| cpu.import_block(&mut cache, 0, bytes).map_err(|error| error.to_string());
-    assert_eq!(import(&vec![0x7E; len]), Ok(()));
-    assert_eq!(import(&vec![0xFF; len]), Err("the KV block holds NaN or infinity".to_owned()));
-    assert_eq!(import(&vec![0; len - 1]), Err("the KV block is of another size".to_owned()));
 }

@@ -1,3 +1,4 @@
+mod attention;
 mod int16;
 mod quantized;
 mod recurrence;
@@ -10,6 +11,11 @@ use crate::ops::{Precision, Synthetic, synthetic};
 fn levels(threads: usize) -> impl Iterator<Item = Cpu> {
     let workers = Arc::new(Workers::new(threads).unwrap());
     Level::available().into_iter().map(move |level| Cpu::new(level, Arc::clone(&workers)).unwrap())
+}
+
+/// Each level, with each type of cache.
+fn caches(threads: usize) -> impl Iterator<Item = Cpu> {
+    levels(threads).chain(levels(threads).map(|cpu| cpu.with_cache(CacheType::Int8)))
 }
 
 fn bits(tensor: &Tensor) -> Vec<u32> {
@@ -56,64 +62,11 @@ proptest! {
             prop_assert!(singly.eq(bits(&crowded.linear(&x, &weights).unwrap())), "{}", alone.level);
         }
     }
-
-    #[test]
-    fn attention_has_the_same_bits_in_any_chunks_and_over_stale_blocks(
-        heads in heads(),
-        window in window(),
-        tokens in 1..400usize,
-        chunk in prop_oneof![Just(1usize), 2..70usize],
-    ) {
-        let qkv = synthetic(tokens, heads.row_width(), 0, &Device::Cpu).unwrap();
-        let stale = Tensor::full(f32::NAN, (13 * 32, heads.row_width()), &Device::Cpu).unwrap().contiguous().unwrap();
-        let blocks: Vec<_> = (0..13).rev().collect();
-        let layer = Attention::new(0, 0.5, window);
-        for (whole, chunked) in levels(1).zip(levels(3)) {
-            let mut cache = whole.new_cache(heads, 1, blocks.len()).unwrap();
-            let mut attend = |cpu: &Cpu, qkv: &Tensor, start, rows| {
-                let run = Run { start, rows, blocks: &blocks };
-                bits(&cpu.attention(&qkv.narrow(0, start, rows).unwrap(), &mut cache, layer, &[run]).unwrap())
-            };
-            let expected = attend(&whole, &qkv, 0, tokens);
-            attend(&whole, &stale, 0, tokens.next_multiple_of(32));
-            let pieces = (0..tokens).step_by(chunk).flat_map(|start| attend(&chunked, &qkv, start, chunk.min(tokens - start)));
-            prop_assert!(pieces.eq(expected), "{}", whole.level);
-        }
-    }
-}
-
-#[test]
-fn a_long_context_is_right_and_has_the_same_bits_whether_or_not_threads_share_it() {
-    let (heads, tokens) = (Heads { query: 2, key_value: 1, size: 8 }, 2100);
-    let (qkv, blocks) =
-        (synthetic(tokens, heads.row_width(), 0, &Device::Cpu).unwrap(), Vec::from_iter(0..66));
-    for (cpu, window) in levels(2).zip([None, Some(1030)].into_iter().cycle()) {
-        let case = Case { inputs: 2, outputs: 1, heads, window, sequences: vec![(2040, 14), (1023, 2)] };
-        case.check(&cpu).unwrap();
-        let (mut cache, layer) = (cpu.new_cache(heads, 1, 66).unwrap(), Attention::new(0, 2.0, window));
-        let mut attend = |start, rows| {
-            cpu.attention(
-                &qkv.narrow(0, start, rows).unwrap(),
-                &mut cache,
-                layer,
-                &[Run { start, rows, blocks: &blocks }],
-            )
-            .unwrap()
-        };
-        let whole = attend(0, tokens);
-        for (start, rows) in [(1023, 1), (1024, 1), (1020, 9), (2047, 2), (2050, 6), (2099, 1)] {
-            assert!(
-                bits(&attend(start, rows)) == bits(&whole.narrow(0, start, rows).unwrap()),
-                "{}, {start}",
-                cpu.level
-            );
-        }
-    }
 }
 
 #[test]
 fn every_level_passes_the_start_up_check() {
-    for cpu in levels(2) {
+    for cpu in caches(2) {
         let level = cpu.level;
         assert_eq!(cpu.checked().unwrap().level, level);
     }

@@ -13,7 +13,7 @@ use super::grid::Grid;
 use super::prefetch::Prefetch;
 use super::shape::{MAX_TILE_VECTORS, for_depth};
 use crate::ops::cpu::isa::{Floats, Isa, Words};
-use crate::simd::{ROUNDER, Vectors};
+use crate::simd::{ROUNDER, Vectors, WIDEST, WideSum};
 
 /// The most inputs that share a scale. The error of rounding grows with the root of this.
 const MAX_GROUP: usize = 256;
@@ -46,15 +46,22 @@ pub const fn row_words(inputs: usize, group: usize) -> usize {
 /// The Euclidean norm of `values`, and their largest absolute value. The norm is NaN if any of them is.
 #[inline(always)]
 pub fn norm_and_max<S: Vectors>(simd: S, values: &[f32]) -> (f32, f32) {
-    let (body, tail) = S::as_simd_f32s(values);
-    let tail = if tail.is_empty() { simd.splat_f32s(0.0) } else { simd.padded(tail, 0.0) };
-    let (mut squares, mut largest) = (simd.mul_f32s(tail, tail), simd.abs_f32s(tail));
-    for &vector in body {
-        squares = simd.mad(vector, vector, squares);
-        largest = simd.max_f32s(largest, simd.abs_f32s(vector));
+    let (mut squares, mut largest) = (WideSum::zero(simd), simd.splat_f32s(0.0));
+    let (body, tail) = values.as_chunks::<WIDEST>();
+    let mut padded = [[0.0; WIDEST]];
+    if !tail.is_empty() {
+        padded[0][..tail.len()].copy_from_slice(tail);
+    }
+    for chunks in [body, &padded[..tail.len().min(1)]] {
+        for chunk in chunks {
+            for (part, &vector) in S::as_simd_f32s(chunk).0.iter().enumerate() {
+                squares.add(simd, part, simd.mul_f32s(vector, vector));
+                largest = simd.max_f32s(largest, simd.abs_f32s(vector));
+            }
+        }
     }
     // The constant outweighs any squares that underflowed, and keeps scales above zero.
-    ((simd.reduce_sum_f32s(squares) + 1e-34).sqrt(), simd.reduce_max_f32s(largest))
+    ((squares.total() + 1e-34).sqrt(), simd.reduce_max_f32s(largest))
 }
 
 #[inline(always)]

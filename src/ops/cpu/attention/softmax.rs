@@ -1,0 +1,107 @@
+//! Turns one segment's scores into softmax weights.
+
+use std::ops::Range;
+
+use super::partial::Softmax;
+use super::sharing::SEGMENT_TOKENS;
+use crate::ops::BLOCK_TOKENS;
+use crate::ops::cpu::tile::int16;
+use crate::simd::{ROUNDER, Vectors, WIDEST, WideSum};
+
+/// `2^x` for `x` up to 0, to a relative error of 4e-6, which is less than a weight's rounding. It is
+/// exactly 0 below -64, which keeps slow subnormal numbers out of later products.
+#[inline(always)]
+fn exp2<S: Vectors>(simd: S, x: S::f32s) -> S::f32s {
+    // With the bias of an exponent.
+    const BIASED_ROUNDER: f32 = ROUNDER + 127.0;
+    let rounded = simd.add_f32s(x, simd.splat_f32s(BIASED_ROUNDER));
+    let rest = simd.sub_f32s(x, simd.sub_f32s(rounded, simd.splat_f32s(BIASED_ROUNDER)));
+    // The polynomial with the least relative error from -0.5 to 0.5 that is exact at 0.
+    let mut series = simd.splat_f32s(0.009_582_856);
+    for coefficient in [0.055_906_467, 0.240_240_99, 0.693_124_2, 1.0] {
+        series = simd.mad(series, rest, simd.splat_f32s(coefficient));
+    }
+    let power = simd.wrapping_dyn_shl_u32s(simd.transmute_u32s_f32s(rounded), simd.splat_u32s(23));
+    let result = simd.mul_f32s(series, simd.transmute_f32s_u32s(power));
+    simd.select_f32s(simd.less_than_f32s(x, simd.splat_f32s(-64.0)), simd.splat_f32s(0.0), result)
+}
+
+/// Hides the scores outside `visible`, which may be garbage, and takes the rest into the softmax's maximum.
+/// Returns the factor that corrects earlier sums for that.
+#[inline(always)]
+pub fn raise_maximum<S: Vectors>(
+    simd: S,
+    scores: &mut [f32],
+    visible: Range<usize>,
+    softmax: &mut Softmax,
+) -> f32 {
+    if visible.len() < scores.len() {
+        scores[..visible.start].fill(f32::NEG_INFINITY);
+        scores[visible.end..].fill(f32::NEG_INFINITY);
+    }
+    let mut highest = [simd.splat_f32s(softmax.max_score); 2];
+    for [a, b] in S::as_simd_f32s(scores).0.as_chunks().0 {
+        highest = [simd.max_f32s(highest[0], *a), simd.max_f32s(highest[1], *b)];
+    }
+    let max_score = simd.reduce_max_f32s(simd.max_f32s(highest[0], highest[1]));
+    let factor = [exp2(simd, simd.splat_f32s(softmax.max_score - max_score))];
+    let factor: f32 = bytemuck::cast_slice(&factor)[0];
+    *softmax = Softmax { max_score, total: softmax.total * factor };
+    factor
+}
+
+/// Replaces each score by its weight times its value's scale. Returns the scale to round those with, so that
+/// their products with integers up to `largest_value` add up within an `i32`.
+///
+/// # Safety
+/// Each of `value_scales` must be valid for a block's tokens.
+#[inline(always)]
+pub unsafe fn weigh<S: Vectors>(
+    simd: S,
+    scores: &mut [f32],
+    value_scales: &[*const f32],
+    largest_value: f32,
+    softmax: &mut Softmax,
+) -> f32 {
+    let (zero, max_score) = (simd.splat_f32s(0.0), simd.splat_f32s(softmax.max_score));
+    let (mut total, mut sum, mut largest) = (WideSum::zero(simd), WideSum::zero(simd), zero);
+    for (value_scales, scores) in value_scales.iter().zip(scores.as_chunks_mut::<BLOCK_TOKENS>().0) {
+        for half in 0..BLOCK_TOKENS / WIDEST {
+            for part in 0..WideSum::<S>::PARTS {
+                let vector = half * WideSum::<S>::PARTS + part;
+                let score = &mut S::as_mut_simd_f32s(scores).0[vector];
+                let weight = exp2(simd, simd.sub_f32s(*score, max_score));
+                // SAFETY: the caller's promise.
+                let scales = unsafe { value_scales.cast::<S::f32s>().add(vector).read_unaligned() };
+                // A masked slot's scale may be anything, and the maximum makes a NaN zero.
+                *score = simd.max_f32s(simd.mul_f32s(weight, scales), zero);
+                total.add(simd, part, weight);
+                sum.add(simd, part, *score);
+                largest = simd.max_f32s(largest, *score);
+            }
+        }
+    }
+    softmax.total += total.total();
+    // Rounding adds at most a half to each weight.
+    let integer_total = i32::MAX as f32 / largest_value - SEGMENT_TOKENS as f32;
+    (sum.total() * integer_total.recip())
+        .max(simd.reduce_max_f32s(largest) * int16::LARGEST.recip())
+        .max(1e-30)
+}
+
+#[cfg(test)]
+mod tests {
+    use pulp::Scalar128b;
+
+    use super::*;
+
+    #[test]
+    fn exp2_is_accurate_and_exact_at_the_ends() {
+        let exp2 = |x: f32| exp2(Scalar128b, pulp::Simd::splat_f32s(Scalar128b, x)).0;
+        for x in (-6400..0).map(|hundredths| hundredths as f32 / 100.0) {
+            assert!((f64::from(exp2(x)) / f64::from(x).exp2() - 1.0).abs() < 4e-6, "2^{x}");
+        }
+        assert_eq!([0.0, -65.0, f32::MIN, f32::NEG_INFINITY].map(exp2), [1.0, 0.0, 0.0, 0.0]);
+        assert!(exp2(f32::NAN).is_nan());
+    }
+}

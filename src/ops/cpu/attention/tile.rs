@@ -1,0 +1,116 @@
+//! The innermost loop of both of attention's products, and the prefetching that goes on under it.
+
+use pulp::Simd;
+
+use super::page::{DEPTH_UNIT, Pair, SCALE_BYTES, STRIP_COLUMNS};
+use crate::ops::cache_line::{CACHE_LINE, prefetch};
+use crate::ops::cpu::isa::{Floats, Isa, Words};
+
+pub const TILE_VECTORS: usize = 2;
+
+/// `ROWS` rows of integer sums. They are exact, so their order does not matter.
+pub struct Tile<I: Isa, const ROWS: usize> {
+    isa: I,
+    pub sums: [[Words<I>; TILE_VECTORS]; ROWS],
+}
+
+#[expect(clippy::needless_range_loop, reason = "indexed loops with constant bounds unroll most reliably")]
+impl<I: Isa, const ROWS: usize> Tile<I, ROWS> {
+    #[inline(always)]
+    pub fn zero(isa: I) -> Self {
+        Self { isa, sums: [[isa.simd().splat_u32s(0); TILE_VECTORS]; ROWS] }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, row: usize, vector: usize) -> Floats<I> {
+        self.isa.to_floats(self.sums[row][vector])
+    }
+
+    /// Adds the product of some rows of 16-bit pairs and some columns of strips.
+    ///
+    /// # Safety
+    /// Each row and each vector of columns must be valid for `depth` pairs.
+    #[inline(always)]
+    pub unsafe fn add<P: Pair>(
+        &mut self,
+        rows: [*mut u32; ROWS],
+        columns: [*const P; TILE_VECTORS],
+        depth: usize,
+        ahead: &mut Ahead,
+    ) {
+        let mut next = ahead.take(depth / DEPTH_UNIT);
+        for unit in 0..depth / DEPTH_UNIT {
+            for line in 0..ahead.lines {
+                prefetch(next.wrapping_add(line * CACHE_LINE), false);
+            }
+            next = next.wrapping_add(ahead.step);
+            // SAFETY: the caller's promise.
+            unsafe {
+                self.add_one(rows, columns, DEPTH_UNIT * unit);
+                self.add_one(rows, columns, DEPTH_UNIT * unit + 1);
+                self.add_one(rows, columns, DEPTH_UNIT * unit + 2);
+                self.add_one(rows, columns, DEPTH_UNIT * unit + 3);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn add_one<P: Pair>(
+        &mut self,
+        rows: [*mut u32; ROWS],
+        columns: [*const P; TILE_VECTORS],
+        at: usize,
+    ) {
+        let mut factors = self.sums[0];
+        for vector in 0..TILE_VECTORS {
+            // SAFETY: the caller's promise.
+            factors[vector] = unsafe { P::load(self.isa, columns[vector].add(at * STRIP_COLUMNS)) };
+        }
+        for row in 0..ROWS {
+            // SAFETY: the caller's promise.
+            let pair = self.isa.simd().splat_u32s(unsafe { rows[row].add(at).read() });
+            for vector in 0..TILE_VECTORS {
+                self.sums[row][vector] = self.isa.dot_int16(self.sums[row][vector], factors[vector], pair);
+            }
+        }
+    }
+}
+
+/// Prefetches some pages' keys or values, one page's for each that a product reads.
+pub struct Ahead<'a> {
+    starts: &'a [*const u8],
+    /// How much to prefetch of each, and how far it has got in the first.
+    bytes: usize,
+    offset: usize,
+    /// For each unit of a tile's depth: the bytes to move on, and the lines to prefetch.
+    step: usize,
+    lines: usize,
+}
+
+impl<'a> Ahead<'a> {
+    /// For a product in which so many `tiles` read each strip.
+    #[inline(always)]
+    pub fn new<I: Isa, P: Pair>(starts: &'a [*const u8], bytes: usize, tiles: usize) -> Self {
+        let step = (DEPTH_UNIT * TILE_VECTORS * I::LANES * size_of::<P>()).div_ceil(tiles);
+        Self { starts, bytes, offset: 0, step, lines: step.div_ceil(CACHE_LINE) }
+    }
+
+    /// Where to start, for a tile of so many units.
+    #[inline(always)]
+    fn take(&mut self, units: usize) -> *const u8 {
+        let [first, later @ ..] = self.starts else {
+            self.lines = 0;
+            return std::ptr::null();
+        };
+        let start = first.wrapping_add(self.offset);
+        self.offset += units * self.step;
+        if self.offset >= self.bytes {
+            // If those were keys, these are their scales.
+            for offset in (0..SCALE_BYTES).step_by(CACHE_LINE) {
+                prefetch(first.wrapping_add(self.bytes + offset), false);
+            }
+            (self.starts, self.offset) = (later, 0);
+        }
+        start
+    }
+}
