@@ -19,6 +19,16 @@ STREAMED: list[tuple[str, Any]] = [
         "/v1/responses",
         {"input": ASK, "tools": [{"type": "function", **common.WEATHER}], "max_tokens": 20, "top_k": 1},
     ),
+    ("/v1/responses", {"input": "Hello", "max_output_tokens": 2, "top_logprobs": 1}),
+    (
+        "/v1/responses",
+        {
+            "input": ASK,
+            "tools": [{"type": "custom", "name": "run"}],
+            "tool_choice": "required",
+            "max_tokens": 20,
+        },
+    ),
 ]
 OTHERS: list[tuple[str, Any]] = [
     ("/tokenize", {"messages": ASK, "return_token_strs": True}),

@@ -1,6 +1,7 @@
 """The OpenAI Python SDK."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -103,6 +104,22 @@ def check_tool_loop_with_responses(url: str) -> None:
     answer = respond(client, False, input=items, tools=tools)
     # The SDK does not check what it receives, unless asked.
     common.assert_tells_weather(Response.model_validate(answer.to_dict()).output_text)
+
+
+def check_custom_tool_and_logprobs_with_responses(url: str) -> None:
+    client = connect(url)
+    grammar = {"type": "grammar", "syntax": "lark", "definition": 'start: "時:" /[0-9]{2}/ "\\n"'}
+    alarm = {"type": "custom", "name": "set_alarm", "description": "Sets an alarm", "format": grammar}
+    tools = [{"type": "namespace", "name": "clock", "description": "", "tools": [alarm]}]
+    for streamed in (False, True):
+        answer = respond(client, streamed, input="Wake me at 11.", tools=tools, tool_choice="required")
+        call = Response.model_validate(answer.to_dict()).output[0]
+        assert call.type == "custom_tool_call" and (call.namespace, call.name) == ("clock", "set_alarm"), call
+        assert re.fullmatch(r"時:\d\d\n", call.input), call
+    answer = respond(client, False, input="Say hello.", top_logprobs=2)
+    message = Response.model_validate(answer.to_dict()).output[0]
+    assert message.type == "message" and message.content[0].type == "output_text", message
+    assert "".join(entry.token for entry in message.content[0].logprobs or []) == answer.output_text, message
 
 
 def check_parse(url: str) -> None:
