@@ -2,10 +2,13 @@
 
 python scripts/check_clients.py target/release/sconce [CLIENT...]
 
+A check takes the `url` of that server, or the `binary` with which to start its own.
+
 Needs `scripts/requirements.txt`, Chromium on the path, and `scripts/package.json` installed in NODE_PATH.
 """
 
 import importlib
+import inspect
 import sys
 import time
 
@@ -15,6 +18,7 @@ from serving import serving
 CLIENTS = [
     "openai_python",
     "openai_node",
+    "anthropic_python",
     "lang_chain",
     "openai_agents",
     "front_ends",
@@ -32,7 +36,7 @@ def main() -> None:
             for title, check in list(vars(module).items()):
                 if title.startswith("check_"):
                     start = time.monotonic()
-                    check(server.url)
+                    check(binary if "binary" in inspect.signature(check).parameters else server.url)
                     print(f"{name}.{title} passed in {time.monotonic() - start:.1f} s", flush=True)
 
 

@@ -6,6 +6,7 @@ import jsonschema
 import openapi_spec_validator
 
 from . import common
+from .anthropic_python import TOOL
 from .common import send
 
 ASK = [{"role": "user", "content": common.WEATHER_QUESTION}]
@@ -29,8 +30,12 @@ STREAMED: list[tuple[str, Any]] = [
             "max_tokens": 20,
         },
     ),
+    ("/v1/completions", {"prompt": "a", "max_tokens": 1, "return_progress": True}),
+    ("/v1/messages", {"messages": ASK, "system": "Be brief.", "max_tokens": 2}),
+    ("/v1/messages", {"messages": ASK, "tools": [TOOL], "max_tokens": 20, "top_k": 1}),
 ]
 OTHERS: list[tuple[str, Any]] = [
+    ("/v1/messages/count_tokens", {"messages": ASK}),
     ("/tokenize", {"messages": ASK, "return_token_strs": True}),
     ("/detokenize", {"tokens": [791]}),
     ("/v1/models", None),

@@ -3,7 +3,7 @@
 use serde::de::{self, DeserializeOwned, Visitor};
 use serde_json::{Map, Value};
 
-use super::error::{ApiError, BAD_REQUEST, Result};
+use super::error::{ApiError, BAD_REQUEST, Result, require};
 use super::limits::BodyLimits;
 use crate::json;
 
@@ -48,6 +48,20 @@ impl Body {
 
     pub(super) fn take(&mut self, name: &str) -> Option<Value> {
         self.fields.shift_remove(name)
+    }
+
+    /// Refuses each field of the table, with its remedy, unless it has the harmless value, which is in JSON.
+    pub(super) fn refuse(&mut self, table: &[(&str, &str, &str)]) -> Result<()> {
+        for &(name, harmless, remedy) in table {
+            let is_harmless =
+                |value: Value| serde_json::from_str::<Value>(harmless).is_ok_and(|known| known == value);
+            require!(
+                self.take(name).is_none_or(is_harmless),
+                name,
+                "is not supported on this route: {remedy}"
+            );
+        }
+        Ok(())
     }
 
     /// Notes something that was read but has no effect.

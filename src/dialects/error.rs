@@ -2,18 +2,19 @@
 
 use std::fmt::Display;
 
-use crate::generate::{self, ErrorKind, FieldNames, top_field};
+use crate::generate::{self, ErrorKind, FieldNames, Overflow, top_field};
 use crate::json::FieldError;
 
 pub const BAD_REQUEST: u16 = 400;
 pub const PAYLOAD_TOO_LARGE: u16 = 413;
+pub const TOO_LONG: &str = "context_length_exceeded";
 
 /// Messages quote the request, which may be huge.
 const MAX_MESSAGE_BYTES: usize = 1000;
 
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct ApiError {
     /// The HTTP status.
@@ -24,13 +25,14 @@ pub struct ApiError {
     pub code: Option<&'static str>,
     /// Whether the engine took the request, which then has its own line in the log.
     pub was_started: bool,
+    pub(super) overflow: Option<Box<Overflow>>,
 }
 
 impl ApiError {
     pub fn new(status: impl Into<u16>, message: impl Display) -> Self {
         let mut message = message.to_string();
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        Self { status: status.into(), message, param: None, code: None, was_started: false }
+        Self { status: status.into(), message, param: None, code: None, was_started: false, overflow: None }
     }
 
     /// A 400 whose message has the whole path, such as `messages[2]`.
@@ -40,10 +42,10 @@ impl ApiError {
 
     /// The core's error, with its field under the name that the client used.
     pub fn from_core(error: generate::Error, names: &FieldNames) -> Self {
-        let generate::Error { kind, field, problem, was_started } = error;
+        let generate::Error { kind, field, problem, was_started, overflow } = error;
         let (status, code) = match kind {
             ErrorKind::Invalid => (BAD_REQUEST, None),
-            ErrorKind::TooLong => (BAD_REQUEST, Some("context_length_exceeded")),
+            ErrorKind::TooLong => (BAD_REQUEST, Some(TOO_LONG)),
             ErrorKind::NoValidToken => (BAD_REQUEST, Some("no_valid_token")),
             ErrorKind::NoModel => (404, Some("model_not_found")),
             ErrorKind::QueueFull => (503, Some("queue_full")),
@@ -54,7 +56,7 @@ impl ApiError {
             Some(path) if status == BAD_REQUEST => Self::invalid(&path, problem),
             path => Self { param: path, ..Self::new(status, problem) },
         };
-        Self { code, was_started, ..error }
+        Self { code, was_started, overflow, ..error }
     }
 
     pub fn param(self, param: &str) -> Self {

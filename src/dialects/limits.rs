@@ -8,11 +8,13 @@ use serde_json::{Map, Value};
 use super::error::{ApiError, BAD_REQUEST, PAYLOAD_TOO_LARGE, Result, require};
 
 /// The fields that are compiled to a grammar.
-const SCHEMA_FIELDS: [&str; 8] = [
+const SCHEMA_FIELDS: [&str; 10] = [
     "tools",
     "response_format",
     "structured_outputs",
     "text",
+    "output_config",
+    "output_format",
     "guided_json",
     "guided_regex",
     "guided_choice",

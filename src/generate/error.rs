@@ -18,6 +18,15 @@ pub struct Error {
     pub problem: String,
     /// Whether the engine took the request, which then has its own line in the log.
     pub was_started: bool,
+    pub overflow: Option<Box<Overflow>>,
+}
+
+/// The figures of an input that does not fit, for clients that read them from a dialect's own words.
+#[derive(Clone, Debug)]
+pub struct Overflow {
+    /// A number, after words such as "about" if it is not exact.
+    pub tokens: String,
+    pub context: usize,
 }
 
 /// What kind of thing went wrong.
@@ -72,7 +81,7 @@ impl From<String> for Field {
 
 impl Error {
     pub fn new(kind: ErrorKind, problem: impl Display) -> Self {
-        Self { kind, field: None, problem: problem.to_string(), was_started: false }
+        Self { kind, field: None, problem: problem.to_string(), was_started: false, overflow: None }
     }
 
     pub fn invalid(field: impl Into<Field>, problem: impl Display) -> Self {
@@ -88,7 +97,8 @@ impl Error {
         let problem = format!(
             "has {tokens} tokens, which leaves no room: this model's maximum context length is {context} tokens"
         );
-        Self::too_long(Field::Input, problem)
+        let overflow = Some(Box::new(Overflow { tokens: tokens.to_string(), context }));
+        Self { overflow, ..Self::too_long(Field::Input, problem) }
     }
 }
 

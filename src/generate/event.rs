@@ -51,6 +51,8 @@ pub struct PromptProgress {
     pub choice: usize,
     pub len: usize,
     pub cached_tokens: usize,
+    /// Those that will be added to the prefix cache.
+    pub cache_write_tokens: usize,
     /// With the cached ones.
     pub read_tokens: usize,
     /// Since the prompt left the queue.

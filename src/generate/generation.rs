@@ -125,7 +125,15 @@ impl Generation {
         read_tokens: usize,
     ) -> Vec<Event> {
         let (choice, len) = (prompt * self.choices_per_prompt, self.prompts[prompt].rows());
-        let progress = PromptProgress { choice, len, cached_tokens, read_tokens, time: admitted.elapsed() };
+        let cache_write_tokens = self.cache_writes(len, cached_tokens);
+        let progress = PromptProgress {
+            choice,
+            len,
+            cached_tokens,
+            cache_write_tokens,
+            read_tokens,
+            time: admitted.elapsed(),
+        };
         self.record.progress(&progress, admitted);
         vec![Event::Progress(progress)]
     }
@@ -169,15 +177,18 @@ impl Generation {
         offer(self.model.connector.as_ref()?, &self.role, &self.prompts).map(Event::Offer)
     }
 
-    fn usage(&self) -> Usage {
+    fn cache_writes(&self, len: usize, cached_tokens: usize) -> usize {
         let info = self.model.engine.info();
+        let cacheable = if info.reuses_prefixes { len - len % info.block_tokens } else { 0 };
+        cacheable.saturating_sub(cached_tokens)
+    }
+
+    fn usage(&self) -> Usage {
         let mut usage = Usage::default();
         for prompt in self.read_prompts.values() {
-            let cacheable =
-                if info.reuses_prefixes { prompt.len - prompt.len % info.block_tokens } else { 0 };
             usage.prompt_tokens += prompt.len;
             usage.cached_tokens += prompt.cached_tokens;
-            usage.cache_write_tokens += cacheable.saturating_sub(prompt.cached_tokens);
+            usage.cache_write_tokens += self.cache_writes(prompt.len, prompt.cached_tokens);
         }
         for choice in self.choices.values() {
             usage.completion_tokens += choice.tokens;

@@ -26,7 +26,7 @@ mod turns;
 
 pub use self::blocking::block_on;
 pub use self::controls::{OutputControls, SamplingControls};
-pub use self::error::{Error, ErrorKind};
+pub use self::error::{Error, ErrorKind, Field, Overflow};
 pub use self::event::{Delta, Event, Finish, Header, PromptProgress, ReadPrompt, Usage};
 pub use self::generation::{Generation, Prepared};
 pub use self::images::{Image, ImageHost, ImageOptions, ImageSource};

@@ -11,6 +11,8 @@ pub struct FieldNames {
     pub logprobs: &'static str,
     /// For each message, unless the messages are simply the items of the input.
     pub places: Vec<Place>,
+    /// The paths of the fields that the rest would get wrong.
+    pub exceptions: Vec<(Field, String)>,
 }
 
 /// Where a caller wrote a message.
@@ -30,11 +32,15 @@ impl FieldNames {
             min_tokens: "min_tokens",
             logprobs: "logprobs",
             places: Vec::new(),
+            exceptions: Vec::new(),
         }
     }
 
     /// Such as `top_p` or `messages[2].content[0]`.
     pub fn path(&self, field: &Field) -> String {
+        if let Some((_, path)) = self.exceptions.iter().find(|(exception, _)| exception == field) {
+            return path.clone();
+        }
         match field {
             Field::Input => self.input.to_owned(),
             Field::Message(message) => self.place(*message).path,

@@ -57,7 +57,7 @@ impl Record {
     }
 
     pub fn progress(&mut self, progress: &PromptProgress, admitted: Instant) {
-        let &PromptProgress { choice, len, cached_tokens, read_tokens, time } = progress;
+        let &PromptProgress { choice, len, cached_tokens, read_tokens, time, .. } = progress;
         self.queue_time.get_or_insert(admitted.duration_since(self.arrived));
         let logged = self.logged_progress.entry(choice).or_insert_with(|| {
             self.cached_tokens += cached_tokens;

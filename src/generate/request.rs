@@ -25,6 +25,8 @@ pub struct Request {
     /// Without `max_tokens`, how far the output may go beyond `min_tokens`. With neither, it may run to
     /// the end of the context.
     pub default_tokens: Option<usize>,
+    /// Whether `max_tokens` may be 0 with no echo, which only reads the prompt into the cache.
+    pub may_only_read: bool,
     /// Scores each generated token, with this many alternatives.
     pub logprobs: Option<i64>,
     /// Scores each prompt token, with this many alternatives; -1 is all of them.
@@ -51,6 +53,7 @@ impl Request {
             constraint: None,
             finish_in_budget: false,
             default_tokens: None,
+            may_only_read: false,
             logprobs: None,
             prompt_logprobs: None,
             lists_prompts: false,

@@ -44,10 +44,16 @@ impl Access {
     pub(super) fn check_key(&self, headers: &HeaderMap) -> Result<()> {
         let Some(key) = &self.key else { return Ok(()) };
         let credentials = headers.get(header::AUTHORIZATION).and_then(|value| text(value).split_once(' '));
-        let message = match credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
-            Some((_, offered)) if key.matches(offered.trim()) => return Ok(()),
-            Some(_) => "the API key is wrong",
-            None => "this server needs its API key, in the header `Authorization: Bearer KEY`",
+        let bearer =
+            credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key);
+        // A client may send both, with a placeholder in one.
+        let offers = [bearer, headers.get("x-api-key").map(text)];
+        if offers.into_iter().flatten().any(|offered| key.matches(offered.trim())) {
+            return Ok(());
+        }
+        let message = match offers {
+            [None, None] => "this server needs its API key, in the header `Authorization: Bearer KEY`",
+            _ => "the API key is wrong",
         };
         Err(ApiError::new(StatusCode::UNAUTHORIZED, message).code("invalid_api_key"))
     }

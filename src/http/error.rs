@@ -1,17 +1,17 @@
 //! An error as an HTTP response.
 
+use axum::extract::Request;
 use axum::http::{StatusCode, header};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 
-use crate::dialects::ApiError;
-use crate::dialects::openai::ErrorBody;
+use crate::dialects::{ApiError, anthropic, openai};
 use crate::generate::{Server, loggable};
 
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 
-/// Marks a response for the log, with what may be said there.
-#[derive(Clone)]
+/// What the log may say of an error.
 pub struct Refusal {
     status: u16,
     param: Option<String>,
@@ -36,12 +36,23 @@ impl Refusal {
     }
 }
 
+/// In OpenAI's shape. The response keeps the error, for the log and for [`in_dialect`].
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         let retry = (status == StatusCode::SERVICE_UNAVAILABLE).then_some([(header::RETRY_AFTER, "1")]);
         let scheme = (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        let refusal = Refusal::of(&self).map(Extension);
-        (status, retry, scheme, refusal, Json(ErrorBody::from(&self))).into_response()
+        (status, retry, scheme, Extension(self.clone()), Json(openai::ErrorBody::from(&self))).into_response()
     }
+}
+
+/// Gives an error the shape of the dialect whose path was asked for, whichever layer it came from.
+pub async fn in_dialect(request: Request, next: Next) -> Response {
+    let is_anthropic = request.uri().path().starts_with(anthropic::ROUTE);
+    let response = next.run(request).await;
+    let error = response.extensions().get::<ApiError>().filter(|_| is_anthropic);
+    let Some(body) = error.map(anthropic::ErrorBody::from) else { return response };
+    let (mut head, _) = response.into_parts();
+    head.headers.remove(header::CONTENT_LENGTH);
+    (head, Json(body)).into_response()
 }

@@ -8,7 +8,7 @@ use axum::Router;
 use axum::body::{Body, BodyDataStream, HttpBody};
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::{Method, StatusCode, Uri};
-use axum::middleware::{Next, from_fn_with_state, map_request, map_request_with_state};
+use axum::middleware::{Next, from_fn, from_fn_with_state, map_request, map_request_with_state};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use tokio::runtime::Handle;
@@ -18,7 +18,7 @@ use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, Any, CorsLayer};
 
 use super::access::Access;
 use super::app::App;
-use super::error::Refusal;
+use super::error::{Refusal, in_dialect};
 use super::routes;
 use super::upload::{Arrival, request_id};
 use crate::dialects::ApiError;
@@ -56,6 +56,7 @@ pub fn router(app: App, access: Access, read_timeout: Duration) -> Router {
         }))
         .layer(cors)
         .layer(map_request_with_state(access, check_site))
+        .layer(from_fn(in_dialect))
         .layer(from_fn_with_state(app.clone(), note_refusal))
         .layer(map_request(move |request| std::future::ready(receive(request, read_timeout))))
         .with_state(app)
@@ -66,7 +67,9 @@ async fn note_refusal(State(app): State<App>, request: Request, next: Next) -> R
     let (id, route) = (request_id(request.headers()), request.extensions().get::<MatchedPath>().cloned());
     let route = route.as_ref().map(MatchedPath::as_str);
     let response = next.run(request).await;
-    if let Some(refusal) = response.extensions().get::<Refusal>().filter(|_| route != Some("/health")) {
+    if let Some(refusal) =
+        response.extensions().get().and_then(Refusal::of).filter(|_| route != Some("/health"))
+    {
         refusal.note(&app.server, id.as_deref(), route);
     }
     response

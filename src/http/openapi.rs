@@ -8,6 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::dialects::anthropic;
 use crate::dialects::openai::models::{Model, ModelList};
 use crate::dialects::openai::schemas::{ChatReply, CompletionReply, requests};
 use crate::dialects::openai::tokens::{Text, Tokens};
@@ -38,21 +39,27 @@ fn generate() -> Value {
     let (mut reading, mut writing) =
         (settings.clone().into_generator(), settings.for_serialize().into_generator());
     let (mut schemas, paths) = (requests(&mut reading), paths(&mut writing));
-    let error =
-        json!({"description": "A refusal or a failure", "content": content::<ErrorBody>(&mut writing)});
+    schemas.extend(anthropic::requests(&mut reading));
+    let error = |content| json!({"description": "A refusal or a failure", "content": content});
+    let errors = json!({
+        "Error": error(content::<ErrorBody>(&mut writing)),
+        "AnthropicError": error(content::<anthropic::ErrorBody>(&mut writing)),
+    });
     for (name, schema) in [reading, writing].into_iter().flat_map(|mut side| side.take_definitions(true)) {
         assert!(schemas.insert(name, schema).is_none(), "a request's type and a reply's have one name");
     }
     let key = json!({"type": "http", "scheme": "bearer", "description": "Needed if the server was started with --api-key"});
+    let key_header =
+        json!({"type": "apiKey", "in": "header", "name": "x-api-key", "description": "The same key"});
     json!({
         "openapi": "3.1.0",
         "info": {
             "title": "Sconce", "description": ABOUT, "version": env!("CARGO_PKG_VERSION"),
             "license": {"name": env!("CARGO_PKG_LICENSE"), "identifier": env!("CARGO_PKG_LICENSE")},
         },
-        "security": [{}, {"key": []}],
+        "security": [{}, {"key": []}, {"keyHeader": []}],
         "paths": paths,
-        "components": {"securitySchemes": {"key": key}, "responses": {"Error": error}, "schemas": schemas},
+        "components": {"securitySchemes": {"key": key, "keyHeader": key_header}, "responses": errors, "schemas": schemas},
     })
 }
 
@@ -61,6 +68,8 @@ fn paths(types: &mut SchemaGenerator) -> Value {
     let chat = streamable::<ChatReply, ChatReply>(types);
     let completion = streamable::<CompletionReply, CompletionReply>(types);
     let response = streamable::<responses::Response, responses::Event>(types);
+    let message = streamable::<anthropic::Message, anthropic::Event>(types);
+    let count = content::<anthropic::TokenCount>(types);
     let mut model = get("getModel", "Describe the served model", content::<Model>(types));
     model["get"]["parameters"] = json!([{"name": "model", "in": "path", "required": true, "schema": {"type": "string"}}]);
     json!({
@@ -68,6 +77,8 @@ fn paths(types: &mut SchemaGenerator) -> Value {
         "/v1/completions": post("complete", "Continue a text", "CompletionRequest", completion.clone()),
         "/completions": post("completeWithLogprobs", "Continue a text, with logprobs by default", "CompletionRequest", completion),
         "/v1/responses": post("respond", "Answer a conversation, in the shape of the Responses API", "ResponseRequest", response),
+        "/v1/messages": of_anthropic(post("message", "Answer a conversation, in the shape of Anthropic's Messages API", "MessagesRequest", message)),
+        "/v1/messages/count_tokens": of_anthropic(post("countTokens", "Count the tokens of such a conversation's prompt", "CountTokensRequest", count)),
         "/v1/models": get("listModels", "List the served model under each of its names", content::<ModelList>(types)),
         "/v1/models/{model}": model,
         "/tokenize": post("tokenize", "Turn a text or a conversation into token ids", "TokenizeRequest", content::<Tokens>(types)),
@@ -87,6 +98,11 @@ fn post(id: &str, summary: &str, request: &str, reply: Value) -> Value {
         (operation(id, summary, reply), Schema::new_ref(format!("#/components/schemas/{request}")));
     operation["requestBody"] = json!({"required": true, "content": {"application/json": {"schema": schema}}});
     json!({"post": operation})
+}
+
+fn of_anthropic(mut path: Value) -> Value {
+    path["post"]["responses"]["default"]["$ref"] = "#/components/responses/AnthropicError".into();
+    path
 }
 
 fn keyless(mut path: Value) -> Value {

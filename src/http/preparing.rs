@@ -10,8 +10,7 @@ use tokio::sync::oneshot;
 use super::app::App;
 use super::error::Result;
 use super::upload::Upload;
-use crate::dialects::openai::ModelField;
-use crate::dialects::{ApiError, Body, StandIn, Work};
+use crate::dialects::{ApiError, Body, ModelField, StandIn, Work};
 use crate::generate::LoadedModel;
 
 const MAX_IGNORED_NAMES: usize = 32;

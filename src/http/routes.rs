@@ -15,7 +15,7 @@ use super::preparing::{Reader, read_and_run};
 use super::upload::Upload;
 use super::{playground, transfer};
 use crate::dialects::openai::{chat, completions, models, responses, tokens};
-use crate::dialects::{Answer, ApiError, Translation, Work};
+use crate::dialects::{Answer, ApiError, Translation, Work, anthropic};
 use crate::generate::{BLOCKS_ROUTE, loggable};
 
 /// The routes that need the API key, if there is one.
@@ -25,6 +25,8 @@ pub fn keyed() -> Router<App> {
         .route("/v1/completions", generating(completions::read))
         .route("/completions", generating(completions::read_with_logprobs))
         .route("/v1/responses", generating(responses::read))
+        .route(anthropic::ROUTE, generating(anthropic::read))
+        .route("/v1/messages/count_tokens", answering(anthropic::count_tokens))
         .route("/v1/models", get(list_models))
         .route("/v1/models/{*model}", get(describe_model))
         .route("/tokenize", answering(tokens::tokenize))

@@ -8,6 +8,7 @@ const TABLE_HEADER: &str = "| `src/` | Job | Imports | Does not know |";
 const HTTP_CRATES: [&str; 4] = ["axum", "hyper", "hyper_util", "tower_http"];
 const HTTP_CLIENTS: [&[&str]; 4] =
     [&["cli"], &["model", "hub"], &["generate", "images"], &["generate", "transfer"]];
+const DIALECTS: [&str; 2] = ["anthropic", "openai"];
 const ROUTES: [&str; 3] = ["chat", "completions", "responses"];
 
 /// For each top-level module with a row in the page's table, the modules that it may import.
@@ -63,6 +64,9 @@ fn crosses_a_wall(from: &[&str], to: &[&str]) -> Option<String> {
             if own != other && ROUTES.contains(own) && ROUTES.contains(other) =>
         {
             Some(format!("the route {other}, but routes share only the core"))
+        }
+        (["dialects", own, ..], ["dialects", other, ..]) if own != other && DIALECTS.contains(other) => {
+            Some(format!("the dialect {other}, but dialects share only the files beside them"))
         }
         (["engine", "scheduler", ..], _) if !to.starts_with(&["engine", "scheduler"]) => {
             Some(format!("{}, but the scheduler sees only its own data", to.join("::")))

@@ -14,10 +14,11 @@ const PAGE: &str = "
 Any module may use `json.rs`.
 ";
 
-const FILES: [(&str, &str); 12] = [
+const FILES: [(&str, &str); 13] = [
     ("lib.rs", "mod dialects; mod engine; mod http; mod json; mod model; pub use engine::Engine;"),
     ("http.rs", "use axum::Router; use crate::dialects::openai::chat;"),
-    ("dialects/mod.rs", "pub mod openai;"),
+    ("dialects/mod.rs", "pub mod anthropic; pub mod openai;"),
+    ("dialects/anthropic.rs", "pub struct Message;"),
     ("dialects/openai/mod.rs", "pub mod chat; pub mod responses; pub struct Usage;"),
     ("dialects/openai/chat.rs", "use super::Usage; use crate::engine::Engine; pub struct Chat;"),
     ("dialects/openai/responses.rs", "use super::Usage;"),
@@ -102,6 +103,13 @@ fn the_web_framework_stays_in_http() {
 fn routes_do_not_import_each_other() {
     let fault = "dialects/openai/responses.rs imports the route chat, but routes share only the core";
     check("dialects/openai/responses.rs", "use super::chat::Chat;", &[fault]);
+}
+
+#[test]
+fn dialects_do_not_import_each_other() {
+    let fault =
+        "dialects/anthropic.rs imports the dialect openai, but dialects share only the files beside them";
+    check("dialects/anthropic.rs", "use super::openai::Usage;", &[fault]);
 }
 
 #[test]

@@ -1,10 +1,12 @@
 //! The server and the engine on scripted models, whose logits the tests choose.
 
 mod access;
+mod anthropic;
 mod beams;
 mod chat;
 mod codex;
 mod constraints;
+mod dialects;
 mod embeddings;
 mod engine;
 mod errors;

@@ -47,8 +47,17 @@ fn every_described_route_exists_and_reads_every_described_field() {
             assert!(schema["description"].is_string(), "{name} has no description");
             let wrong = if schema["type"][0] == "number" { json!("a") } else { json!(0.5) };
             let body = with(&with(&base, json!({"max_tokens": 1})), json!({name: wrong}));
-            let error = server.post(path, &body).error(400);
-            assert_eq!(error["param"], **name, "{path}");
+            let response = server.post(path, &body);
+            if path.starts_with("/v1/messages") {
+                let named = format!("\"message\":\"`{name}`");
+                assert!(
+                    response.status == 400 && response.text.contains(&named),
+                    "{name}: {}",
+                    response.text
+                );
+            } else {
+                assert_eq!(response.error(400)["param"], **name, "{path}");
+            }
         }
     }
     let chat = document["components"]["schemas"]["ChatRequest"]["properties"].as_object().unwrap();

@@ -62,7 +62,7 @@ impl Stream {
         for (number, event) in self.events.iter().enumerate() {
             assert!(event.get("sequence_number").is_none_or(|own| own == number), "{event}");
         }
-        let places = ["/choices/0/text", "/choices/0/delta/content", "/delta"];
+        let places = ["/choices/0/text", "/choices/0/delta/content", "/delta", "/delta/text"];
         self.events
             .iter()
             .flat_map(|event| places.map(|place| event.pointer(place)?.as_str()))
@@ -75,12 +75,17 @@ fn is_keep_alive(event: &Value) -> bool {
     let choice = &event["choices"][0];
     let is_blank =
         choice["finish_reason"].is_null() && (choice["text"] == "" || choice["delta"] == json!({}));
-    is_blank || matches!(event["type"].as_str(), Some("response.in_progress" | "keepalive"))
+    is_blank || matches!(event["type"].as_str(), Some("response.in_progress" | "keepalive" | "ping"))
 }
 
-fn routes(more: Value) -> [(&'static str, Value); 3] {
-    [(COMPLETIONS, json!({"prompt": "<|bot|>"})), (CHAT, user("hi")), (RESPONSES, json!({"input": "hi"}))]
-        .map(|(path, body)| (path, with(&body, more.clone())))
+fn routes(more: Value) -> [(&'static str, Value); 4] {
+    [
+        (COMPLETIONS, json!({"prompt": "<|bot|>"})),
+        (CHAT, user("hi")),
+        (RESPONSES, json!({"input": "hi"})),
+        ("/v1/messages", user("hi")),
+    ]
+    .map(|(path, body)| (path, with(&body, more.clone())))
 }
 
 #[test]

@@ -1,52 +1,21 @@
-//! The fields that every generating route takes.
-//!
-//! Here and in the other field structs, a comment is the field's description in `/openapi.json`.
+//! The fields that OpenAI's generating routes take, beside those of every dialect.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::constraints::{self, Format};
 use crate::dialects::body::Body;
+use crate::dialects::constraints::Format;
 use crate::dialects::error::{Result, require};
-use crate::generate::{FieldNames, Input, Offer, OutputControls, Request, Transfer};
-
-/// Every chunk of a stream repeats the id.
-const MAX_ID_BYTES: usize = 2048;
+use crate::dialects::fields::{self, Route};
+use crate::generate::{FieldNames, Request};
 
 /// Fields that would change the result and that we do not honour, with what to do instead.
-const REFUSED: [(&str, &str); 4] = [
+const REFUSED: [(&str, &str); 3] = [
     ("functions", "use `tools`"),
     ("function_call", "use `tool_choice`"),
     ("audio", "this server writes only text"),
-    ("chat_template", "clients may not send templates; start the server with --chat-template"),
 ];
-
-#[derive(Deserialize, JsonSchema)]
-pub struct ModelField {
-    /// The served model, which is the default. Another name is a 404.
-    pub model: Option<String>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-pub struct AliasFields {
-    /// Another name of max_tokens.
-    max_new_tokens: Option<i64>,
-    /// Another name of min_tokens.
-    min_new_tokens: Option<i64>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-pub struct QueueFields {
-    /// Lower is admitted first and preempted last; 0 by default.
-    priority: Option<i64>,
-    /// Becomes the reply's id. The header X-Request-Id wins.
-    request_id: Option<String>,
-    /// Cached prefixes are shared only between requests with equal salts.
-    cache_salt: Option<String>,
-    /// Set by a router that splits prefill from decode.
-    kv_transfer_params: Option<Map<String, Value>>,
-}
 
 /// Fields of other servers that change nothing here, or that we refuse when they would.
 #[derive(Deserialize)]
@@ -62,82 +31,23 @@ struct ForeignFields {
     _guided_decoding_backend: Option<String>,
 }
 
-/// A count, with the name that it was given under.
-type Count = Option<(&'static str, i64)>;
-
-/// What a route has made of its own fields.
-pub struct Route {
-    pub id_prefix: &'static str,
-    pub input: Input,
-    pub names: FieldNames,
-    /// The route's own limit, which overrides `max_tokens`.
-    pub max_tokens: Count,
-    pub format: Option<Format>,
+#[derive(Deserialize, JsonSchema)]
+pub struct FormatField {
+    /// A constraint whose type is text, json_object, json_schema or structural_tag.
+    response_format: Option<Map<String, Value>>,
 }
 
 pub fn read(body: &mut Body, route: Route) -> Result<(Request, FieldNames)> {
-    // No `..` in these: a field that is declared and not used must not compile quietly.
-    let Route { id_prefix, input, mut names, max_tokens: own_limit, format } = route;
-    let (mut output, aliases): (OutputControls, AliasFields) = (body.read()?, body.read()?);
-    let QueueFields { priority, request_id, cache_salt, kv_transfer_params } = body.read()?;
-    let sampling = body.read()?;
-    let id = body.ids.given.take().or(request_id).unwrap_or_else(|| body.ids.random.clone());
-    let id_len = id.len();
-    require!(id_len <= MAX_ID_BYTES, "request_id", "has {id_len} bytes, and the limit is {MAX_ID_BYTES}");
-    refuse_foreign(body, output.n.unwrap_or(1))?;
-
-    let transfer = kv_transfer_params.map(transfer);
-    let [most, least] = lengths(&output, aliases, transfer.as_ref().is_some_and(|part| part.is_prefill))?;
-    if let Some((name, count)) = own_limit.or(most) {
-        (names.max_tokens, output.max_tokens) = (name, Some(count));
-    }
-    if let Some((name, count)) = least {
-        (names.min_tokens, output.min_tokens) = (name, Some(count));
-    }
-    let constraints = constraints::read(body, format)?;
-    let (constraint_name, constraint) = constraints.constraint.unzip();
-    names.constraint = constraint_name.unwrap_or(names.constraint);
-    let request = Request {
-        sampling,
-        output,
-        constraint,
-        finish_in_budget: constraints.finish_in_budget,
-        priority: priority.unwrap_or(0),
-        cache_salt,
-        transfer,
-        ..Request::new(format!("{id_prefix}{id}"), input)
-    };
+    let (request, names) = fields::read(body, route)?;
+    refuse_foreign(body, request.output.n.unwrap_or(1))?;
     Ok((request, names))
 }
 
-/// Any object is accepted: a request must not fail because its transfer cannot happen.
-fn transfer(params: Map<String, Value>) -> Transfer {
-    let [is_prefill, is_decode] =
-        ["do_remote_decode", "do_remote_prefill"].map(|name| params.get(name) == Some(&Value::Bool(true)));
-    Transfer { is_prefill, is_decode, offer: Offer::deserialize(&params).ok() }
-}
-
-/// The most and the least tokens to write.
-fn lengths(output: &OutputControls, aliases: AliasFields, is_prefill: bool) -> Result<[Count; 2]> {
-    let AliasFields { mut max_new_tokens, mut min_new_tokens } = aliases;
-    let (max_tokens, mut min_tokens) = (output.max_tokens, output.min_tokens);
-    if is_prefill {
-        // A router sets `max_tokens` to 1, and leaves the fields that it does not know.
-        max_new_tokens = max_new_tokens.filter(|_| max_tokens.is_none());
-        min_new_tokens = min_new_tokens.filter(|_| min_tokens.is_none()).map(|least| least.min(1));
-        min_tokens = min_tokens.map(|least| least.min(1));
-    }
-    Ok([
-        either(("max_tokens", max_tokens), ("max_new_tokens", max_new_tokens))?,
-        either(("min_tokens", min_tokens), ("min_new_tokens", min_new_tokens))?,
-    ])
-}
-
-/// A field with two names, under the one that was used.
-fn either(field: (&'static str, Option<i64>), alias: (&'static str, Option<i64>)) -> Result<Count> {
-    let agrees = field.1.zip(alias.1).is_none_or(|(a, b)| a == b);
-    require!(agrees, alias.0, "differs from `{}`, of which it is another name", field.0);
-    Ok([field, alias].into_iter().find_map(|(name, value)| Some((name, value?))))
+/// The `response_format` of a completion or a chat.
+pub fn response_format(body: &mut Body) -> Result<Option<Format>> {
+    let FormatField { response_format } = body.read()?;
+    let schema_path = &["json_schema", "schema"];
+    Ok(response_format.map(|members| Format { field: "response_format", members, schema_path }))
 }
 
 fn refuse_foreign(body: &mut Body, choices: i64) -> Result<()> {

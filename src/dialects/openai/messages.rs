@@ -4,9 +4,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::conversation::{self, past_call};
 use crate::chat::{Content, Message, Part, Role};
 use crate::dialects::body::Body;
+use crate::dialects::conversation::{self, past_call};
 use crate::dialects::error::{ApiError, Result};
 use crate::generate::{Chat, Image};
 

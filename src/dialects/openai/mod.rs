@@ -6,8 +6,6 @@
 pub mod chat;
 mod choices;
 pub mod completions;
-mod constraints;
-mod conversation;
 mod delivery;
 mod envelope;
 mod error;
@@ -22,4 +20,3 @@ mod tool_choice;
 
 pub use self::delivery::ReportFields;
 pub use self::error::ErrorBody;
-pub use self::fields::ModelField;

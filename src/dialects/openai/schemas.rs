@@ -1,36 +1,24 @@
 //! The JSON Schemas of requests and replies. They come from the types that read and write them.
 
+use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
-use schemars::{JsonSchema, SchemaGenerator};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::chat::{ChatFields, ChatOutput, ToolFields};
 use super::completions::{CompletionFields, CompletionOutput, PromptFields};
-use super::constraints::{ConstraintFields, FormatField};
-use super::conversation::TemplateFields;
 use super::delivery::{ReportFields, StreamFields};
 use super::envelope::Envelope;
-use super::fields::{AliasFields, ModelField, QueueFields};
+use super::fields::FormatField;
 use super::messages::MessageFields;
 use super::responses::{self, ResponseFields};
 use super::tokens::{DetokenizeFields, TokenizeFields};
+use crate::dialects::conversation::TemplateFields;
+use crate::dialects::schemas::{GENERATING, Group, MODEL, fields, merged, request};
 use crate::generate::{OutputControls, SamplingControls};
 
 pub type ChatReply = Envelope<ChatOutput>;
 pub type CompletionReply = Envelope<CompletionOutput>;
 
-/// Gives the schema of each field in one struct.
-type Group = fn(&mut SchemaGenerator) -> Map<String, Value>;
-
-const MODEL: &[Group] = &[fields::<ModelField>];
-const GENERATING: &[Group] = &[
-    fields::<ModelField>,
-    fields::<SamplingControls>,
-    fields::<OutputControls>,
-    fields::<AliasFields>,
-    fields::<ConstraintFields>,
-    fields::<QueueFields>,
-];
 /// What completions and chats have, and responses do not.
 const CHOICES: &[Group] = &[fields::<ReportFields>, fields::<FormatField>, fields::<StreamFields>];
 const MESSAGES: &[Group] = &[fields::<MessageFields>, fields::<TemplateFields>];
@@ -58,19 +46,5 @@ pub fn requests(generator: &mut SchemaGenerator) -> Map<String, Value> {
         ("TokenizeRequest", merged(generator, &[MODEL, MESSAGES, &[fields::<TokenizeFields>]]), &[]),
         ("DetokenizeRequest", merged(generator, &[MODEL, &[fields::<DetokenizeFields>]]), &["tokens"]),
     ];
-    let requests = requests.map(|(name, properties, required)| {
-        (name.to_owned(), json!({"type": "object", "required": required, "properties": properties}))
-    });
-    requests.into_iter().collect()
-}
-
-fn merged(generator: &mut SchemaGenerator, groups: &[&[Group]]) -> Map<String, Value> {
-    groups.concat().into_iter().flat_map(|group| group(generator)).collect()
-}
-
-fn fields<T: JsonSchema>(generator: &mut SchemaGenerator) -> Map<String, Value> {
-    match T::json_schema(generator).remove("properties") {
-        Some(Value::Object(fields)) => fields,
-        _ => Map::new(),
-    }
+    requests.into_iter().map(|(name, properties, required)| request(name, properties, required)).collect()
 }

@@ -10,8 +10,8 @@ pub struct Lengths {
     pub min_tokens: usize,
     pub default_tokens: Option<usize>,
     pub truncate: Option<i64>,
-    /// Whether the prompt alone makes a reply, so that `max_tokens` may be 0.
-    pub echo: bool,
+    /// Whether `max_tokens` may be 0.
+    pub may_be_empty: bool,
     pub search: Search,
 }
 
@@ -24,7 +24,7 @@ impl Lengths {
     ) -> Result<Vec<Prompt>> {
         let (context, minimum) = (model.context_len(), self.min_tokens);
         let limit = match self.max_tokens {
-            Some(count) => Some(within(Field::MaxTokens, count, i64::from(!self.echo)..)? as usize),
+            Some(count) => Some(within(Field::MaxTokens, count, i64::from(!self.may_be_empty)..)? as usize),
             None => self.default_tokens.map(|more| minimum.saturating_add(more)),
         };
         let keep = match self.truncate {

@@ -60,6 +60,7 @@ pub fn prepare(
         constraint,
         finish_in_budget,
         default_tokens,
+        may_only_read,
         logprobs,
         prompt_logprobs,
         lists_prompts,
@@ -116,7 +117,14 @@ pub fn prepare(
     };
 
     let min_tokens = within(Field::MinTokens, min_tokens.unwrap_or(0), 0..)? as usize;
-    let lengths = Lengths { max_tokens, min_tokens, default_tokens, truncate, echo, search };
+    let lengths = Lengths {
+        max_tokens,
+        min_tokens,
+        default_tokens,
+        truncate,
+        may_be_empty: echo || may_only_read,
+        search,
+    };
     let prompts = lengths.fit(model, &prompts, &likely_partings)?;
     let prompt_scores = prompt_logprobs.max(logprobs.filter(|_| echo));
     if echo || lists_prompts || prompt_scores.is_some() {

@@ -22,7 +22,10 @@ pub fn tokenize(
         Input::Text(text) => {
             preparation.tokenize_raw(&text.texts.concat(), text.add_special_tokens.unwrap_or(true))?
         }
-        Input::Chat(chat) => preparation.chat_prompt(chat)?.prompt.tokens().to_vec(),
+        Input::Chat(mut chat) => {
+            preparation.offer_tools(&mut chat)?;
+            preparation.chat_prompt(chat)?.prompt.tokens().to_vec()
+        }
     };
     Ok((tokens, preparation.ignored))
 }

@@ -35,7 +35,7 @@ fn seed(kind: usize, document: &Value) -> Vec<u8> {
     [&[kind as u8], document.to_string().as_bytes()].concat()
 }
 
-/// The reply's text, if it is a success. Anything else must be the client's fault, in OpenAI's shape.
+/// The reply's text, if it is a success. Anything else must be the client's fault, in the route's shape.
 fn send(server: &Server, path: &str, body: &[u8]) -> Option<String> {
     // A connection for each input would use up the machine's ports.
     static AGENT: LazyLock<ureq::Agent> = LazyLock::new(crate::support::Client::agent);
@@ -43,9 +43,12 @@ fn send(server: &Server, path: &str, body: &[u8]) -> Option<String> {
     let text =
         String::from_utf8_lossy(&response.body_mut().with_config().read_to_vec().unwrap()).into_owned();
     server.log.lock().unwrap().clear();
-    assert!(!text.contains(r#""type":"server_error""#), "{text}");
+    let faults = ["server_error", "api_error", "overloaded_error"];
+    assert!(!faults.iter().any(|fault| text.contains(&format!(r#""type":"{fault}""#))), "{text}");
     if !response.status().is_success() {
-        assert_eq!(text.parse::<Value>().unwrap()["error"]["type"], "invalid_request_error");
+        let is_missing = path.starts_with("/v1/messages") && response.status() == 404;
+        let kind = if is_missing { "not_found_error" } else { "invalid_request_error" };
+        assert_eq!(text.parse::<Value>().unwrap()["error"]["type"], kind);
     }
     response.status().is_success().then_some(text)
 }

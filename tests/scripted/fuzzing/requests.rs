@@ -9,7 +9,15 @@ use crate::model::noisy;
 use crate::server::{Server, Setup};
 use crate::support::{CHAT, COMPLETIONS, with};
 
-const ROUTES: [&str; 5] = [COMPLETIONS, CHAT, "/v1/responses", "/tokenize", "/detokenize"];
+const ROUTES: [&str; 7] = [
+    COMPLETIONS,
+    CHAT,
+    "/v1/responses",
+    "/tokenize",
+    "/detokenize",
+    "/v1/messages",
+    "/v1/messages/count_tokens",
+];
 
 pub fn run(input: &[u8]) -> bool {
     static SERVER: LazyLock<Server> = LazyLock::new(|| {
@@ -57,7 +65,19 @@ pub fn seeds() -> Vec<Vec<u8>> {
         {"role": "user", "content": [{"type": "input_text", "text": "a"}]},
         {"type": "function_call", "call_id": "1", "name": "f", "arguments": "{}"}, {"type": "function_call_output", "call_id": "1", "output": "b"},
     ]);
+    let turns = json!([
+        {"role": "user", "content": [{"type": "document", "title": "t", "source": {"type": "text", "data": "a"}}, {"type": "search_result", "title": "t", "source": "s", "content": "a"}]},
+        {"role": "assistant", "content": [{"type": "thinking", "thinking": "", "signature": "sconce1:YQ=="}, {"type": "tool_use", "id": "1", "name": "f", "input": {}}]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "is_error": true, "content": [{"type": "text", "text": "é"}]}]},
+        {"role": "system", "content": "b", "clear_at": "next_user_message"},
+    ]);
+    let tools = json!([{"name": "f", "input_schema": schema, "strict": true}, {"name": "g", "defer_loading": true}, {"type": "web_search_20250305"}]);
+    let found = json!([{"role": "user", "content": [{"type": "tool_reference", "tool_name": "g"}]}, {"role": "assistant", "content": "a"}]);
     let own = [
+        (5, json!({"messages": turns, "tools": tools, "tool_choice": {"type": "any", "disable_parallel_tool_use": true}, "stream": true, "max_tokens": 8})),
+        (5, json!({"messages": found, "tools": tools, "stop_sequences": ["b"], "thinking": {"type": "enabled", "budget_tokens": 2, "display": "omitted"}})),
+        (5, json!({"messages": [{"role": "user", "content": "a"}], "output_config": {"effort": "low", "format": {"type": "json_schema", "schema": schema}}, "max_tokens": 0})),
+        (6, json!({"messages": turns, "tools": tools, "system": [{"type": "text", "text": "x-anthropic-billing-header: a\nb"}]})),
         (0, json!({"prompt": [[1, 2], [3]], "echo": true, "logprobs": 2, "max_tokens": 0, "return_tokens_as_token_ids": true})),
         (0, json!({"prompt": "a", "suffix": "b", "add_special_tokens": false, "skip_special_tokens": false})),
         (1, json!({"messages": history, "tools": [{"type": "function", "function": function}], "tool_choice": "required", "parallel_tool_calls": false})),

@@ -6,9 +6,9 @@ use serde_json::{Map, Value, json};
 use super::tools::{SEARCH, Tools, flat_name};
 use crate::chat::tools::Tool;
 use crate::chat::{Content, Message, Part, Role};
+use crate::dialects::conversation::{image, past_call};
 use crate::dialects::error::{ApiError, Result, require};
 use crate::dialects::limits::BodyLimits;
-use crate::dialects::openai::conversation::{image, past_call};
 use crate::generate::{Image, Place};
 
 /// The items that only OpenAI's own servers write and read: the work of built-in tools, and encrypted summaries.

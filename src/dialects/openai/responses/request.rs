@@ -11,10 +11,11 @@ use super::input::{self, Messages};
 use super::output::Settings;
 use super::tools::Tools;
 use crate::dialects::body::Body;
+use crate::dialects::constraints::Format;
+use crate::dialects::conversation;
 use crate::dialects::error::{ApiError, Result, require};
-use crate::dialects::openai::constraints::Format;
-use crate::dialects::openai::conversation;
-use crate::dialects::openai::fields::{self, Route};
+use crate::dialects::fields::Route;
+use crate::dialects::openai::fields;
 use crate::dialects::openai::tool_choice::{self, Members};
 use crate::dialects::route::Translation;
 use crate::generate::{Chat, FieldNames, Input};
@@ -167,11 +168,7 @@ pub fn read(body: &mut Body) -> Result<Translation> {
 }
 
 fn refuse_unsupported(body: &mut Body) -> Result<()> {
-    for (name, harmless, remedy) in REFUSED {
-        let is_harmless =
-            |value: Value| serde_json::from_str::<Value>(harmless).is_ok_and(|known| known == value);
-        require!(body.take(name).is_none_or(is_harmless), name, "is not supported on this route: {remedy}");
-    }
+    body.refuse(&REFUSED)?;
     for (in_chat, here) in RENAMED {
         require!(!body.has(in_chat), in_chat, "belongs to /v1/chat/completions; here it is in `{here}`");
     }

@@ -4,17 +4,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::dialects::body::Body;
-use crate::dialects::error::{ApiError, Result, require};
+use super::body::Body;
+use super::error::{ApiError, Result, require};
 use crate::grammar::{Constraint, JsonOptions, Unsupported, Whitespace};
 
-#[derive(Deserialize, JsonSchema)]
-pub struct FormatField {
-    /// A constraint whose type is text, json_object, json_schema or structural_tag.
-    response_format: Option<Map<String, Value>>,
-}
-
-/// A constraint in OpenAI's own spelling, which differs between routes.
+/// A constraint in a route's own field: an object whose `type` says what kind it is.
 pub struct Format {
     pub field: &'static str,
     pub members: Map<String, Value>,
@@ -71,13 +65,6 @@ pub struct Constraints {
     /// With the field that it came in.
     pub constraint: Option<(&'static str, Constraint)>,
     pub finish_in_budget: bool,
-}
-
-/// The `response_format` of a completion or a chat.
-pub fn response_format(body: &mut Body) -> Result<Option<Format>> {
-    let FormatField { response_format } = body.read()?;
-    let schema_path = &["json_schema", "schema"];
-    Ok(response_format.map(|members| Format { field: "response_format", members, schema_path }))
 }
 
 pub fn read(body: &mut Body, format: Option<Format>) -> Result<Constraints> {

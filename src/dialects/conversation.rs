@@ -4,9 +4,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::body::Body;
+use super::error::{ApiError, Result};
 use crate::chat::{Conversation, Ending, Message, PastCall};
-use crate::dialects::body::Body;
-use crate::dialects::error::{ApiError, Result};
 use crate::generate::{Chat, Image, ImageSource};
 use crate::json;
 
