@@ -57,7 +57,8 @@ def check_tool_loop(url: str) -> None:
         assert asking.stop_reason == "tool_use", asking
         assert [city for _, city in calls] == list(common.TEMPERATURES), asking
         results = [
-            {"type": "tool_result", "tool_use_id": call, "content": common.weather_in(city)} for call, city in calls
+            {"type": "tool_result", "tool_use_id": call, "content": common.weather_in(city)}
+            for call, city in calls
         ]
         messages += [{"role": "assistant", "content": asking.content}, *ask(results)]
         answer = reply(client, streamed, messages=messages, tools=[TOOL])
@@ -65,13 +66,19 @@ def check_tool_loop(url: str) -> None:
         usage = answer.usage
         assert answer.stop_reason == "end_turn" and usage.cache_read_input_tokens, answer
         total = usage.input_tokens + usage.cache_read_input_tokens + (usage.cache_creation_input_tokens or 0)
-        assert client.messages.count_tokens(model=MODEL, messages=messages, tools=[TOOL]).input_tokens == total
+        assert (
+            client.messages.count_tokens(model=MODEL, messages=messages, tools=[TOOL]).input_tokens == total
+        )
 
 
 def check_prefill_and_stop(url: str) -> None:
     messages = [*ask("Count to ten in digits."), {"role": "assistant", "content": "1, 2, 3,"}]
     message = reply(connect(url), True, messages=messages, stop_sequences=[" 6"])
-    assert (text_of(message), message.stop_reason, message.stop_sequence) == (" 4, 5,", "stop_sequence", " 6"), message
+    assert (text_of(message), message.stop_reason, message.stop_sequence) == (
+        " 4, 5,",
+        "stop_sequence",
+        " 6",
+    ), message
 
 
 def check_parse(url: str) -> None:
@@ -94,7 +101,12 @@ def check_typed_errors(url: str) -> None:
             "invalid_request_error",
             "prompt is too long",
         ),
-        (lambda: reply(client, True, messages=hello, model="other"), anthropic.NotFoundError, "not_found_error", MODEL),
+        (
+            lambda: reply(client, True, messages=hello, model="other"),
+            anthropic.NotFoundError,
+            "not_found_error",
+            MODEL,
+        ),
         (
             lambda: reply(connect(url, "wrong"), False, messages=hello),
             anthropic.AuthenticationError,
