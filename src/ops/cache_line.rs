@@ -2,6 +2,10 @@
 
 pub const CACHE_LINE: usize = 64;
 
+/// Starts at a cache line. pulp's vectors by themselves do not, and one that straddles two is slow to store.
+#[repr(align(64))]
+pub struct Aligned<T>(pub T);
+
 /// With `to_l2`, prefetches into the L2 cache only.
 #[inline(always)]
 pub fn prefetch(_address: *const u8, _to_l2: bool) {

@@ -17,15 +17,15 @@ pub fn synthetic(rows: usize, columns: usize, seed: u64, device: &Device) -> Res
 }
 
 /// Noise that integer products round to bytes with no error: each block of 32 is small integers, of
-/// which the first is the largest, times a scale of its own.
-pub fn exact_in_bytes(rows: usize, columns: usize, device: &Device) -> Result<Tensor> {
+/// which the first is the largest, times a scale that `group` inputs share.
+pub fn exact_in_bytes(rows: usize, columns: usize, group: u64, device: &Device) -> Result<Tensor> {
     let values = (0..(rows * columns) as u64).map(|index| {
         let integer = match index % 32 {
             0 => 127.0,
             1 => 0.0,
             _ => (31.0 * noise(index)).round(),
         };
-        integer * noise(index / 32) / 128.0
+        integer * noise(index / group) / 128.0
     });
     Ok(Tensor::from_iter(values, device)?.reshape((rows, columns))?)
 }
@@ -98,13 +98,19 @@ impl Case {
             rows: self.outputs,
             columns: self.inputs.next_multiple_of(32),
         };
-        let x = exact_in_bytes(self.rows(), matrix.columns, ops.device())?;
         for (quantization, max_code) in [(Quantization::Q8, 255.0), (Quantization::Q4, 15.0)] {
             let (name, weights) =
                 (format!("linear ({quantization:?})"), ops.load_linear(&matrix, Some(quantization))?);
             let held = ops.lookup(&weights, &Tensor::arange(0, self.outputs as u32, ops.device())?)?;
             let spacing = 4.0 / (matrix.columns as f32).sqrt() / max_code;
             ensure_close(&name, &held, &matrix.to_tensor(ops.device())?, spacing)?;
+            let has_super_blocks = quantization == Quantization::Q4 && matrix.columns.is_multiple_of(256);
+            let x = exact_in_bytes(
+                self.rows(),
+                matrix.columns,
+                if has_super_blocks { 256 } else { 32 },
+                ops.device(),
+            )?;
             for x in heights(&x)? {
                 ensure_close(&name, &ops.linear(&x, &weights)?, &x.matmul(&held.t()?)?, 3e-4)?;
             }

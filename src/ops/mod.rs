@@ -120,6 +120,23 @@ pub trait Ops: Send + 'static {
     /// `x` times the transposed matrix.
     fn linear(&self, x: &Tensor, weights: &Self::Linear) -> Result<Tensor>;
 
+    /// The products of several matrices of one shape, one below the other. Each in turn takes so many rows:
+    /// those of `x`, or those that `picks` lists.
+    fn grouped_linear(
+        &self,
+        x: &Tensor,
+        picks: Option<&[usize]>,
+        matrices: &[(&Self::Linear, usize)],
+    ) -> Result<Tensor> {
+        let x = picks.map_or_else(|| Ok(x.clone()), |picks| pick_rows(x, picks.iter().copied()))?;
+        let mut next = 0;
+        let products = matrices.iter().map(|&(weights, rows)| {
+            next += rows;
+            self.linear(&x.narrow(0, next - rows, rows)?.force_contiguous()?, weights)
+        });
+        Ok(Tensor::cat(&products.collect::<Result<Vec<_>>>()?, 0)?)
+    }
+
     /// As [`Ops::linear`], into the caller's memory. A greedy row may get its [`Best`] instead, at its
     /// place in the result, which may be shorter than the rows.
     fn logits(
@@ -132,6 +149,16 @@ pub trait Ops: Send + 'static {
 
     /// `x + scale * update`, where `update` may be one vector for all rows.
     fn add_scaled(&self, x: &Tensor, update: &Tensor, scale: f32) -> Result<Tensor>;
+
+    /// A row for every `per_row` of the terms, which is their sum in order. A term is a row of `x` and its weight.
+    fn weighted_sums(&self, x: &Tensor, terms: &[(usize, f32)], per_row: usize) -> Result<Tensor> {
+        let weighted = |place: usize| {
+            let terms = terms[place..].iter().step_by(per_row);
+            let weights = Tensor::from_iter(terms.clone().map(|term| term.1), x.device())?;
+            anyhow::Ok(pick_rows(x, terms.map(|term| term.0))?.broadcast_mul(&weights.unsqueeze(1)?)?)
+        };
+        (1..per_row).try_fold(weighted(0)?, |sum, place| self.add_scaled(&sum, &weighted(place)?, 1.0))
+    }
 
     fn rms_norm(&self, x: &Tensor, norm: &Norm) -> Result<Tensor>;
 
@@ -170,6 +197,10 @@ pub trait Ops: Send + 'static {
         part: usize,
         runs: &[StateRun],
     ) -> Result<Tensor>;
+}
+
+pub fn pick_rows(x: &Tensor, rows: impl Iterator<Item = usize>) -> Result<Tensor> {
+    Ok(x.index_select(&Tensor::from_iter(rows.map(|row| row as u32), x.device())?, 0)?)
 }
 
 /// An exported block of f16. Attention multiplies stale values by zero, so one that is not finite would

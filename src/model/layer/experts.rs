@@ -108,20 +108,15 @@ impl Norms {
 /// Runs each expert once, on all the rows that chose it. A row then sums its results in the order
 /// of its own choices, so that its neighbours cannot change the rounding.
 fn run_experts<O: Ops>(experts: &[Mlp<O>], choices: &[Choice], ops: &O, x: &Tensor) -> Result<Tensor> {
-    let (per_row, device) = (choices.len() / x.dim(0)?, x.device());
+    let per_row = choices.len() / x.dim(0)?;
     let mut by_expert = Vec::from_iter(0..choices.len());
     by_expert.sort_by_key(|&choice| choices[choice].expert);
-    let mut results = Vec::new();
-    for group in by_expert.chunk_by(|&a, &b| choices[a].expert == choices[b].expert) {
-        let rows = Tensor::from_iter(group.iter().map(|choice| (choice / per_row) as u32), device)?;
-        let weights = Tensor::from_iter(group.iter().map(|&choice| choices[choice].weight), device)?;
-        let result = experts[choices[group[0]].expert].forward(ops, &x.index_select(&rows, 0)?)?;
-        results.push(result.broadcast_mul(&weights.unsqueeze(1)?)?);
+    let groups = by_expert.chunk_by(|&a, &b| choices[a].expert == choices[b].expert);
+    let chosen = Vec::from_iter(groups.map(|group| (&experts[choices[group[0]].expert], group.len())));
+    let picks = Vec::from_iter(by_expert.iter().map(|choice| choice / per_row));
+    let mut terms = vec![(0, 0.0); choices.len()];
+    for (place, &choice) in by_expert.iter().enumerate() {
+        terms[choice] = (place, choices[choice].weight);
     }
-    let (results, mut places) = (Tensor::cat(&results, 0)?, vec![0; choices.len()]);
-    by_expert.iter().zip(0u32..).for_each(|(&choice, place)| places[choice] = place);
-    let of_rank = |rank: usize| {
-        results.index_select(&Tensor::from_iter(places[rank..].iter().step_by(per_row).copied(), device)?, 0)
-    };
-    (1..per_row).try_fold(of_rank(0)?, |sum, rank| ops.add_scaled(&sum, &of_rank(rank)?, 1.0))
+    ops.weighted_sums(&Mlp::forward_each(&chosen, ops, x, &picks)?, &terms, per_row)
 }

@@ -50,7 +50,19 @@ impl<O: Ops> Mlp<O> {
     }
 
     pub fn forward(&self, ops: &O, x: &Tensor) -> Result<Tensor> {
-        let activate = if self.is_gated { O::gated } else { O::activate };
-        self.down_proj.apply(ops, &activate(ops, &self.up_proj.apply(ops, x)?, self.activation)?)
+        self.down_proj.apply(ops, &self.activate(ops, &self.up_proj.apply(ops, x)?)?)
+    }
+
+    /// The results of MLPs of one kind, one below the other. Each in turn takes so many of the rows of `x`
+    /// that `picks` lists.
+    pub fn forward_each(mlps: &[(&Self, usize)], ops: &O, x: &Tensor, picks: &[usize]) -> Result<Tensor> {
+        let (ups, downs): (Vec<_>, Vec<_>) =
+            mlps.iter().map(|&(mlp, rows)| ((&mlp.up_proj, rows), (&mlp.down_proj, rows))).unzip();
+        let raised = Projection::apply_each(&ups, ops, x, Some(picks))?;
+        Projection::apply_each(&downs, ops, &mlps[0].0.activate(ops, &raised)?, None)
+    }
+
+    fn activate(&self, ops: &O, x: &Tensor) -> Result<Tensor> {
+        if self.is_gated { ops.gated(x, self.activation) } else { ops.activate(x, self.activation) }
     }
 }

@@ -12,7 +12,7 @@ use super::attention::{self, Cache};
 use super::elementwise::activation::activate;
 use super::elementwise::rows::{self, Rotation};
 use super::isa::Isa;
-use super::linear;
+use super::linear::{self, Rows};
 use super::recurrence::{self, States};
 use super::tile::int16;
 use super::weights::layout::Layout;
@@ -27,7 +27,7 @@ pub trait Kernels: Send + Sync {
     fn prefers_int16(&self) -> bool;
     fn round_weights(&self, weights: &[bf16], group: usize, out: &mut [f32]);
     fn quantize_panel(&self, layout: Layout, weights: &[f32], importance: &[f32], panel: &mut [u8]);
-    fn linear(&self, workers: &Workers, x: &[f32], weights: &Packed, out: &mut [MaybeUninit<f32>]);
+    fn linear(&self, workers: &Workers, x: Rows, matrices: &[(&Packed, usize)], out: &mut [MaybeUninit<f32>]);
     fn attend(
         &self,
         workers: &Workers,
@@ -37,6 +37,7 @@ pub trait Kernels: Send + Sync {
         runs: &[Run],
     ) -> Vec<f32>;
     fn add_scaled(&self, x: &[f32], update: &[f32], scale: f32, out: &mut [f32]);
+    fn accumulate(&self, x: &[f32], weight: f32, sums: &mut [f32]);
     fn rms_norm(&self, x: &mut [f32], weight: &[f32], epsilon: f32);
     fn layer_norm(&self, x: &[f32], norm: (&[f32], f32), bias: &[f32], out: &mut [f32]);
     fn activate(&self, activation: Activation, x: &[f32], factors: Option<&[f32]>, out: &mut [f32]);
@@ -76,8 +77,14 @@ impl<I: Isa> Kernels for I {
         vectorized!(self, int16::round_weights(self.simd(), weights, group, out));
     }
 
-    fn linear(&self, workers: &Workers, x: &[f32], weights: &Packed, out: &mut [MaybeUninit<f32>]) {
-        linear::multiply(*self, workers, x, weights, out);
+    fn linear(
+        &self,
+        workers: &Workers,
+        x: Rows,
+        matrices: &[(&Packed, usize)],
+        out: &mut [MaybeUninit<f32>],
+    ) {
+        linear::multiply(*self, workers, x, matrices, out);
     }
 
     fn attend(
@@ -96,6 +103,10 @@ impl<I: Isa> Kernels for I {
 
     fn add_scaled(&self, x: &[f32], update: &[f32], scale: f32, out: &mut [f32]) {
         vectorized!(self, rows::add_scaled(x, update, scale, out));
+    }
+
+    fn accumulate(&self, x: &[f32], weight: f32, sums: &mut [f32]) {
+        vectorized!(self, rows::accumulate(x, weight, sums));
     }
 
     fn rms_norm(&self, x: &mut [f32], weight: &[f32], epsilon: f32) {

@@ -38,7 +38,11 @@ impl Level {
             #[cfg(target_arch = "x86_64")]
             Self::Avx512 => (Avx512::<true>::detect().map(boxed)).or(Avx512::<false>::detect().map(boxed)),
             #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => (Avx2::<true>::detect().map(boxed)).or(Avx2::<false>::detect().map(boxed)),
+            Self::Avx2 => {
+                // On a CPU that has more, this level stands in for older ones, which lack VNNI. The bits are the same.
+                let with_vnni = Avx2::<true>::detect().filter(|_| Avx512::<false>::detect().is_none());
+                with_vnni.map(boxed).or(Avx2::<false>::detect().map(boxed))
+            }
             #[cfg(not(target_arch = "x86_64"))]
             Self::Avx512 | Self::Avx2 => None,
             Self::Generic => Some(boxed(isa::Generic)),

@@ -30,6 +30,7 @@ use self::attention::Cache;
 use self::elementwise::rows::{Rotation, map_rows};
 use self::kernels::Kernels;
 pub use self::level::Level;
+use self::linear::Rows;
 use self::memory::Arena;
 use self::recurrence::States;
 use self::storage::with_values;
@@ -95,15 +96,24 @@ impl Cpu {
         Ok(Tensor::from_vec(values, (rows, width), &Device::Cpu)?)
     }
 
-    fn multiply(&self, x: &Tensor, weights: &Packed, out: &mut [MaybeUninit<f32>]) -> Result<()> {
-        ensure!(
-            x.dim(1)? == weights.inputs,
-            "a layer of {} inputs was given {:?}",
-            weights.inputs,
-            x.shape()
-        );
-        with_values(x, |x| {
-            self.kernels.linear(&self.workers, x, weights, out);
+    /// Each matrix in turn takes so many rows: those of `x`, or those that `picks` lists.
+    fn multiply(
+        &self,
+        (x, picks): (&Tensor, Option<&[usize]>),
+        matrices: &[(&Packed, usize)],
+        out: &mut [MaybeUninit<f32>],
+    ) -> Result<()> {
+        let width = x.dim(1)?;
+        for (weights, _) in matrices {
+            ensure!(
+                width == weights.inputs,
+                "a layer of {} inputs was given {:?}",
+                weights.inputs,
+                x.shape()
+            );
+        }
+        with_values(x, |values| {
+            self.kernels.linear(&self.workers, Rows { values, width, picks }, matrices, out);
             Ok(())
         })
     }
@@ -177,10 +187,20 @@ impl Ops for Cpu {
     }
 
     fn linear(&self, x: &Tensor, weights: &Packed) -> Result<Tensor> {
-        let shape = (x.dim(0)?, weights.outputs);
+        self.grouped_linear(x, None, &[(weights, x.dim(0)?)])
+    }
+
+    fn grouped_linear(
+        &self,
+        x: &Tensor,
+        picks: Option<&[usize]>,
+        matrices: &[(&Packed, usize)],
+    ) -> Result<Tensor> {
+        let outputs = matrices.first().context("a product has no matrix")?.0.outputs;
+        let shape = (matrices.iter().map(|(_, rows)| rows).sum::<usize>(), outputs);
         let len = shape.0 * shape.1;
         let mut values = Vec::with_capacity(len);
-        self.multiply(x, weights, &mut values.spare_capacity_mut()[..len])?;
+        self.multiply((x, picks), matrices, &mut values.spare_capacity_mut()[..len])?;
         // SAFETY: the product wrote every element.
         unsafe { values.set_len(len) };
         Ok(Tensor::from_vec::<_, f32>(values, shape, &Device::Cpu)?)
@@ -188,7 +208,8 @@ impl Ops for Cpu {
 
     fn logits(&self, x: &Tensor, weights: &Packed, _: Greedy, out: &mut [f32]) -> Result<Vec<Option<Best>>> {
         // SAFETY: the two types have one layout, and the product leaves every element initialised.
-        self.multiply(x, weights, unsafe { &mut *(std::ptr::from_mut(out) as *mut [MaybeUninit<f32>]) })?;
+        let out = unsafe { &mut *(std::ptr::from_mut(out) as *mut [MaybeUninit<f32>]) };
+        self.multiply((x, None), &[(weights, x.dim(0)?)], out)?;
         Ok(Vec::new())
     }
 
@@ -200,6 +221,18 @@ impl Ops for Cpu {
                 self.kernels.add_scaled(x, &update[row * stride..][..width], scale, out)
             })
         })
+    }
+
+    fn weighted_sums(&self, x: &Tensor, terms: &[(usize, f32)], per_row: usize) -> Result<Tensor> {
+        let (rows, width) = (terms.len() / per_row, x.dim(1)?);
+        let values = with_values(x, |x| {
+            Ok(map_rows(&self.workers, rows, width, |row, sums| {
+                for &(term, weight) in &terms[row * per_row..][..per_row] {
+                    self.kernels.accumulate(&x[term * width..][..width], weight, sums);
+                }
+            }))
+        })?;
+        Ok(Tensor::from_vec(values, (rows, width), &Device::Cpu)?)
     }
 
     fn rms_norm(&self, x: &Tensor, norm: &Norm) -> Result<Tensor> {

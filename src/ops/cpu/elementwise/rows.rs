@@ -1,13 +1,20 @@
 //! Operations that work on each row by itself.
 
-use std::ops::Range;
-
 use crate::ops::cpu::tile::Grid;
 use crate::ops::{Heads, Workers};
 use crate::simd::Vectors;
 
 /// Below this many output elements, handing out rows costs more than it saves.
 const PARALLEL_ELEMENTS: usize = 8192;
+
+/// Runs `work` once on the index of each row.
+pub fn for_rows(workers: &Workers, rows: usize, width: usize, work: impl Fn(usize) + Sync) {
+    if rows * width < PARALLEL_ELEMENTS {
+        (0..rows).for_each(work)
+    } else {
+        workers.for_ranges(rows, |rows| rows.for_each(&work))
+    }
+}
 
 /// A new matrix, whose rows `fill` writes given their index.
 pub fn map_rows(
@@ -18,21 +25,14 @@ pub fn map_rows(
 ) -> Vec<f32> {
     let mut values = Vec::<f32>::with_capacity(rows * width);
     let grid = Grid::new(values.as_mut_ptr(), width);
-    let fill_rows = |rows: Range<usize>| {
-        for row in rows {
-            // SAFETY: the row lies within the capacity and goes to one thread. It is zeroed here,
-            // while it is in that thread's cache, rather than by the caller's thread beforehand.
-            fill(row, unsafe {
-                grid.at(row, 0).write_bytes(0, width);
-                std::slice::from_raw_parts_mut(grid.at(row, 0), width)
-            });
-        }
-    };
-    if rows * width < PARALLEL_ELEMENTS {
-        fill_rows(0..rows)
-    } else {
-        workers.for_ranges(rows, fill_rows)
-    }
+    for_rows(workers, rows, width, |row| {
+        // SAFETY: the row lies within the capacity and goes to one thread. It is zeroed here,
+        // while it is in that thread's cache, rather than by the caller's thread beforehand.
+        fill(row, unsafe {
+            grid.at(row, 0).write_bytes(0, width);
+            std::slice::from_raw_parts_mut(grid.at(row, 0), width)
+        });
+    });
     // SAFETY: every row was written above.
     unsafe { values.set_len(rows * width) };
     values
@@ -42,6 +42,13 @@ pub fn map_rows(
 pub fn add_scaled(x: &[f32], update: &[f32], scale: f32, out: &mut [f32]) {
     for ((out, x), update) in out.iter_mut().zip(x).zip(update) {
         *out = x + scale * update;
+    }
+}
+
+#[inline(always)]
+pub fn accumulate(x: &[f32], weight: f32, sums: &mut [f32]) {
+    for (sum, x) in sums.iter_mut().zip(x) {
+        *sum += weight * x;
     }
 }
 

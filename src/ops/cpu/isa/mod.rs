@@ -38,6 +38,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
     const SUB_BYTE_LOOKAHEAD_BYTES: usize = if Self::LANES >= 16 { 8192 } else { 4096 };
     /// Whether bf16 weights should be held and multiplied as 16-bit integers.
     const PREFERS_INT16: bool = false;
+    /// Whether the sums of [`Isa::dot_small`] are pairs of `i16`, and not `i32` already.
+    const SMALL_SUMS_ARE_PAIRS: bool = false;
 
     fn simd(self) -> Self::Simd;
 
@@ -97,6 +99,24 @@ pub trait Isa: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn widen_small(self, sum: Words<Self>) -> Words<Self> {
         sum
+    }
+
+    /// Widens signed byte number `BYTE` of each lane to `i32`.
+    #[inline(always)]
+    fn byte_as_words<const BYTE: usize>(self, quads: Words<Self>) -> Words<Self> {
+        let mut lanes = [quads];
+        for lane in bytemuck::cast_slice_mut::<_, i32>(&mut lanes) {
+            *lane = *lane << (24 - 8 * BYTE) >> 24;
+        }
+        lanes[0]
+    }
+
+    /// Widens signed byte number `BYTE` of each lane to `i16`, twice.
+    #[inline(always)]
+    fn byte_as_pairs<const BYTE: usize>(self, quads: Words<Self>) -> Pairs<Self> {
+        let (simd, words) = (self.simd(), self.byte_as_words::<BYTE>(quads));
+        let high = simd.wrapping_dyn_shl_u32s(words, simd.splat_u32s(16));
+        simd.or_u32s(high, simd.and_u32s(words, simd.splat_u32s(0xFFFF)))
     }
 
     /// Replaces each byte, which must be below 16, by that entry of `table`.

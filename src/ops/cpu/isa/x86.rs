@@ -58,6 +58,7 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
     const UNROLLED_ROWS: usize = 5;
     const PANEL_VECTORS: usize = 2;
     const PREFERS_INT16: bool = true;
+    const SMALL_SUMS_ARE_PAIRS: bool = !VNNI;
 
     #[inline(always)]
     fn simd(self) -> V3 {
@@ -114,6 +115,13 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
     }
 
     #[inline(always)]
+    fn byte_as_pairs<const BYTE: usize>(self, quads: u32x8) -> u32x8 {
+        let places = [0, 4, 8, 12, 0, 4, 8, 12].map(|first| (first + BYTE as u32) * 0x0101_0101);
+        let avx2 = self.0.avx2;
+        cast(avx2._mm256_srai_epi16::<8>(avx2._mm256_shuffle_epi8(cast(quads), cast(places))))
+    }
+
+    #[inline(always)]
     fn look_up(self, table: [u8; 16], indices: u32x8) -> u32x8 {
         cast(self.0.avx2._mm256_shuffle_epi8(cast([table; 2]), cast(indices)))
     }
@@ -160,6 +168,7 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
     const BLOCK_BYTES: usize = 640 << 10;
     const PANEL_VECTORS: usize = 4;
     const PREFERS_INT16: bool = VNNI;
+    const SMALL_SUMS_ARE_PAIRS: bool = !VNNI;
 
     #[inline(always)]
     fn simd(self) -> V4 {

@@ -122,7 +122,13 @@ fn product(x: &Tensor, weights: &Tensor) -> Tensor {
 #[test]
 fn a_layer_of_every_tuned_block_type_holds_its_values_and_multiplies_them_in_any_batch() {
     let parts = TUNED.map(|kind| weights(139, kind));
-    let (matrix, x) = (Quantized(&parts), exact_in_bytes(101, INPUTS, &Device::Cpu).unwrap());
+    holds_and_multiplies(&parts, 256);
+    // Activations have a scale for each block where the weights have one.
+    holds_and_multiplies(&Vec::from_iter(parts.into_iter().filter(|part| part.kind.weights() == 32)), 32);
+}
+
+fn holds_and_multiplies(parts: &[Part], group: u64) {
+    let (matrix, x) = (Quantized(parts), exact_in_bytes(259, INPUTS, group, &Device::Cpu).unwrap());
     let expected = matrix.floats();
     for cpu in levels(2) {
         let layer = cpu.load_linear(&matrix, None).unwrap();
@@ -131,7 +137,7 @@ fn a_layer_of_every_tuned_block_type_holds_its_values_and_multiplies_them_in_any
         assert!(largest_difference(&held, &expected) < 1e-7, "{}", cpu.level);
         let whole = cpu.linear(&x, &layer).unwrap();
         assert!(largest_difference(&whole, &product(&x, &expected)) < 1e-4, "{}", cpu.level);
-        for rows in 1..7 {
+        for rows in 1..9 {
             let few = |tensor: &Tensor| tensor.narrow(0, 9, rows).unwrap();
             assert!(
                 bits(&cpu.linear(&few(&x), &layer).unwrap()) == bits(&few(&whole)),

@@ -42,10 +42,11 @@ impl Element for f16 {
 /// # Safety
 /// For every method, each grid must be valid over the tile's rows, width and the given depth, and
 /// no other thread may be writing there.
+#[repr(C, align(64))]
 pub struct Tile<I: Isa, const ROWS: usize> {
+    pub sums: [[Floats<I>; MAX_TILE_VECTORS]; ROWS],
     isa: I,
     vectors: usize,
-    pub sums: [[Floats<I>; MAX_TILE_VECTORS]; ROWS],
 }
 
 #[expect(clippy::needless_range_loop, reason = "indexed loops with constant bounds unroll most reliably")]

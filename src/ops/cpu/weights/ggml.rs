@@ -6,6 +6,7 @@ use super::layout::{BLOCK, Codebook, Group, Layout, Scales};
 use crate::ops::blocks::{BlockType, iq4_xs_scales};
 
 /// The layout that holds this type, if one does.
+#[inline(always)]
 pub fn layout(kind: BlockType) -> Option<Layout> {
     let (bits, scales) = match kind {
         BlockType::Q8_0 => (8, Scales::Centred),
@@ -28,13 +29,27 @@ pub fn layout(kind: BlockType) -> Option<Layout> {
     Some(Layout { bits, scales, codebook })
 }
 
-/// Fills a panel from as many rows as it has outputs, or fewer.
-pub fn pack_panel(layout: Layout, rows: &[u8], panel: &mut [u8], width: usize) {
-    let mut group = Group::default();
-    for (column, row) in rows.chunks_exact(panel.len() / width).enumerate() {
-        for (block, stored) in
-            row.chunks_exact(layout.bytes()).zip(panel.chunks_exact_mut(layout.bytes() * width))
-        {
+/// Fills a panel from as many rows as it has outputs, or fewer. The type must have a [`layout`].
+pub fn pack_panel(kind: BlockType, rows: &[u8], panel: &mut [u8], width: usize) {
+    // Each type gets a loop of its own, in which the place of every bit is a constant.
+    macro_rules! by_type {
+        ($($name:ident),+) => {
+            match kind {
+                $(BlockType::$name => pack_as(layout(BlockType::$name).expect("it has one"), rows, panel, width),)+
+                _ => unreachable!("{kind} has no layout"),
+            }
+        };
+    }
+    by_type!(Q8_0, Q5_0, Q5_1, Q4_0, Q4_1, Q4K, Q5K, Q6K, Iq4Nl, Iq4Xs, Mxfp4)
+}
+
+#[inline(always)]
+fn pack_as(layout: Layout, rows: &[u8], panel: &mut [u8], width: usize) {
+    let (mut group, row_bytes) = (Group::default(), panel.len() / width);
+    // A group at a time, so that its lines stay in the nearest cache until they are full.
+    for (index, stored) in panel.chunks_exact_mut(layout.bytes() * width).enumerate() {
+        for (column, row) in rows.chunks_exact(row_bytes).enumerate() {
+            let block = &row[index * layout.bytes()..][..layout.bytes()];
             match layout.scales {
                 Scales::SixBit => unpack_six_bit_scales(block, &mut group),
                 Scales::Bytes => unpack_byte_scales(block, &mut group),
@@ -42,11 +57,12 @@ pub fn pack_panel(layout: Layout, rows: &[u8], panel: &mut [u8], width: usize) {
                 Scales::Exponent => unpack_exponent(block, &mut group),
                 _ => unpack_plain(layout, block, &mut group),
             }
-            layout.store(&group, stored, column);
+            layout.store(&group, stored, width, column);
         }
     }
 }
 
+#[inline(always)]
 fn read_factors(bytes: &[u8], group: &mut Group) {
     for (factor, &bytes) in group.factors.iter_mut().zip(bytes.as_chunks().0) {
         *factor = f16::from_le_bytes(bytes);
@@ -54,6 +70,7 @@ fn read_factors(bytes: &[u8], group: &mut Group) {
 }
 
 /// The f16 factors, a word of fifth bits if there are any, and then signed bytes or nibbles.
+#[inline(always)]
 fn unpack_plain(layout: Layout, block: &[u8], group: &mut Group) {
     let (factors, codes) = block.split_at(layout.header_bytes());
     read_factors(factors, group);
@@ -70,6 +87,7 @@ fn unpack_plain(layout: Layout, block: &[u8], group: &mut Group) {
 }
 
 /// Sixteen bytes for each block, whose low nibbles are its first half.
+#[inline(always)]
 fn unpack_nibbles(nibbles: &[u8], codes: &mut [u8]) {
     for (nibbles, codes) in nibbles.as_chunks::<16>().0.iter().zip(codes.as_chunks_mut::<BLOCK>().0) {
         *codes = bytemuck::cast([nibbles.map(|byte| byte & 15), nibbles.map(|byte| byte >> 4)]);
@@ -77,6 +95,7 @@ fn unpack_nibbles(nibbles: &[u8], codes: &mut [u8]) {
 }
 
 /// The factor, six bytes of scales, and nibbles.
+#[inline(always)]
 fn unpack_signed_scales(block: &[u8], group: &mut Group) {
     read_factors(&block[..2], group);
     let scales = iq4_xs_scales(block).iter().rfold(0, |scales, &scale| scales << 6 | i64::from(scale & 63));
@@ -85,6 +104,7 @@ fn unpack_signed_scales(block: &[u8], group: &mut Group) {
 }
 
 /// The exponent, and nibbles.
+#[inline(always)]
 fn unpack_exponent(block: &[u8], group: &mut Group) {
     // One less, since the codebook is doubled. The two smallest scales, which are under 2^-125, become zero.
     group.small_scales[0] = block[0].saturating_sub(1);
@@ -92,6 +112,7 @@ fn unpack_exponent(block: &[u8], group: &mut Group) {
 }
 
 /// Two factors, twelve bytes of scales and minimums, 32 bytes of fifth bits if there are any, and nibbles.
+#[inline(always)]
 fn unpack_six_bit_scales(block: &[u8], group: &mut Group) {
     read_factors(&block[..4], group);
     let scales = &block[4..16];
@@ -114,6 +135,7 @@ fn unpack_six_bit_scales(block: &[u8], group: &mut Group) {
 }
 
 /// 128 bytes of nibbles, 64 of upper pairs of bits, sixteen scales, and the factor.
+#[inline(always)]
 fn unpack_byte_scales(block: &[u8], group: &mut Group) {
     group.small_scales.copy_from_slice(&block[192..208]);
     read_factors(&block[208..], group);

@@ -2,7 +2,7 @@
 //!
 //! A weight is `scale * code + minimum`, where the *code* is an unsigned integer of 4 to 8 bits. A
 //! *block* is the codes of 32 consecutive inputs. A *group* is the blocks that share a header of scales:
-//! one block, or the eight of a K-quant's super-block. In a panel, a group is its *small scales*
+//! one block, or the eight of a *super-block*, as in the K-quants. In a panel, a group is its *small scales*
 //! (integers), its *factors* (f16), and then each block's words of codes. Each has one entry per output.
 //!
 //! A *quad* is the codes of four consecutive inputs, a byte each, as a dot-product instruction takes them.
@@ -19,7 +19,8 @@ use crate::ops::blocks::{FP4_DOUBLED, NON_LINEAR};
 /// The weights that share a scale, as in GGML. It has nothing to do with a block of the KV cache.
 pub const BLOCK: usize = 32;
 pub const QUADS: usize = BLOCK / 4;
-pub const MAX_GROUP: usize = 256;
+pub const SUPER_BLOCK: usize = 256;
+pub const BLOCKS: usize = SUPER_BLOCK / BLOCK;
 /// The most scales in a group.
 const MAX_SCALES: usize = 16;
 
@@ -103,6 +104,7 @@ pub struct BitField {
 }
 
 /// Where a quad lies among `words` words of `bits`-bit codes. Unused fields have an empty mask.
+#[inline(always)]
 pub const fn bit_fields(bits: usize, words: usize, quad: usize) -> [BitField; 3] {
     const fn in_each_byte(count: usize, from: usize) -> u32 {
         (((1 << count) - 1) << from) * 0x0101_0101
@@ -124,25 +126,40 @@ pub const fn bit_fields(bits: usize, words: usize, quad: usize) -> [BitField; 3]
     fields
 }
 
+/// The words that hold these numbers of `bits` bits, and then zeros.
+#[inline(always)]
+fn pack<const LEN: usize>(bytes: &[u8; LEN], bits: usize) -> [u32; QUADS] {
+    let mut words = [0; QUADS];
+    for (index, &quad) in bytes.as_chunks().0.iter().enumerate() {
+        for field in bit_fields(bits, LEN * bits / 32, index) {
+            words[field.word] |= (u32::from_le_bytes(quad) & field.mask) << field.shift;
+        }
+    }
+    words
+}
+
 /// One output's group, unpacked. A layout uses as much of each array as it needs.
 pub struct Group {
-    pub codes: [u8; MAX_GROUP],
+    pub codes: [u8; SUPER_BLOCK],
     pub small_scales: [u8; MAX_SCALES],
     pub factors: [f16; 2],
 }
 
 impl Default for Group {
     fn default() -> Self {
-        Self { codes: [0; MAX_GROUP], small_scales: [0; MAX_SCALES], factors: [f16::ZERO; 2] }
+        Self { codes: [0; SUPER_BLOCK], small_scales: [0; MAX_SCALES], factors: [f16::ZERO; 2] }
     }
 }
 
 impl Layout {
-    pub fn of(quantization: Quantization) -> Self {
-        match quantization {
-            Quantization::Q8 => Self { bits: 8, scales: Scales::Centred, codebook: None },
-            Quantization::Q4 => Self { bits: 4, scales: Scales::WithZeroPoint, codebook: None },
-        }
+    /// For rows of so many inputs, unless they are not a whole number of blocks.
+    pub fn of(quantization: Quantization, inputs: usize) -> Option<Self> {
+        let (bits, scales) = match quantization {
+            Quantization::Q8 => (8, Scales::Centred),
+            Quantization::Q4 if inputs.is_multiple_of(SUPER_BLOCK) => (4, Scales::SixBit),
+            Quantization::Q4 => (4, Scales::WithZeroPoint),
+        };
+        inputs.is_multiple_of(BLOCK).then_some(Self { bits, scales, codebook: None })
     }
 
     pub const fn max_code(self) -> u32 {
@@ -162,9 +179,9 @@ impl Layout {
         match self.scales {
             Scales::Centred | Scales::WithZeroPoint => (BLOCK, 0, 1),
             Scales::WithMinimum => (BLOCK, 0, 2),
-            Scales::SixBit => (MAX_GROUP, 12, 2),
-            Scales::Bytes => (MAX_GROUP, 16, 1),
-            Scales::SignedSixBit => (MAX_GROUP, 6, 1),
+            Scales::SixBit => (SUPER_BLOCK, 12, 2),
+            Scales::Bytes => (SUPER_BLOCK, 16, 1),
+            Scales::SignedSixBit => (SUPER_BLOCK, 6, 1),
             Scales::Exponent => (BLOCK, 1, 0),
         }
     }
@@ -186,42 +203,35 @@ impl Layout {
         self.header_bytes() + self.inputs() * self.bits / 8
     }
 
+    #[inline(always)]
     fn small_scale_bits(self) -> usize {
         if self.scales == Scales::SixBit { 6 } else { 8 }
     }
 
-    /// Writes one output into a group of a panel, where it must still be zero.
-    pub fn store(self, group: &Group, stored: &mut [u8], column: usize) {
-        let (width, (inputs, scale_bytes, factors)) = (stored.len() / self.bytes(), self.group());
+    /// Writes one output into a group of a panel. This is quick only where the layout is a constant.
+    #[inline(always)]
+    pub fn store(self, group: &Group, stored: &mut [u8], width: usize, column: usize) {
+        let (inputs, scale_bytes, factors) = self.group();
         let (header, codes) = stored.split_at_mut(self.header_bytes() * width);
         let (small_scales, stored_factors) = header.split_at_mut(scale_bytes * width);
-        for (line, &factor) in
-            bytemuck::cast_slice_mut(stored_factors).chunks_mut(width).zip(&group.factors[..factors])
-        {
-            line[column] = factor;
+        for line in 0..factors {
+            bytemuck::cast_slice_mut(stored_factors)[line * width + column] = group.factors[line];
         }
-        let pack = |bytes: &[u8], bits, words: &mut [u8]| {
-            let words: &mut [u32] = bytemuck::cast_slice_mut(words);
-            for (index, quad) in bytes.as_chunks().0.iter().enumerate() {
-                for field in
-                    bit_fields(bits, bytes.len() * bits / 32, index).iter().filter(|field| field.mask != 0)
-                {
-                    words[field.word * width + column] |=
-                        (u32::from_le_bytes(*quad) & field.mask) << field.shift;
-                }
-            }
-        };
         if matches!(self.scales, Scales::SixBit | Scales::Bytes) {
-            pack(&group.small_scales, self.small_scale_bits(), small_scales);
+            let words = pack(&group.small_scales, self.small_scale_bits());
+            for line in 0..scale_bytes / 4 {
+                bytemuck::cast_slice_mut(small_scales)[line * width + column] = words[line];
+            }
         } else {
-            small_scales
-                .chunks_mut(width)
-                .zip(group.small_scales)
-                .for_each(|(line, byte)| line[column] = byte);
+            for line in 0..scale_bytes {
+                small_scales[line * width + column] = group.small_scales[line];
+            }
         }
-        for (block, words) in group.codes[..inputs].chunks(BLOCK).zip(codes.chunks_mut(4 * self.bits * width))
-        {
-            pack(block, self.bits, words);
+        let codes: &mut [u32] = bytemuck::cast_slice_mut(codes);
+        for (index, block) in group.codes[..inputs].as_chunks::<BLOCK>().0.iter().enumerate() {
+            for (line, word) in pack(block, self.bits).into_iter().take(self.bits).enumerate() {
+                codes[(index * self.bits + line) * width + column] = word;
+            }
         }
     }
 

@@ -5,9 +5,10 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, ensure};
 use bytemuck::Pod;
+use half::f16;
 
 use super::ggml;
-use super::layout::Layout;
+use super::layout::{BLOCK, Layout, SUPER_BLOCK};
 use super::packed::{Format, Packed, Panels};
 use super::quantize::importance;
 use crate::ops::cpu::kernels::Kernels;
@@ -47,17 +48,16 @@ impl Packer<'_> {
         let (kernels, width, row_bytes) =
             (self.kernels, self.kernels.panel_width(), inputs * precision.bytes());
         let blocks = matrix.blocks().filter(|_| quantization.is_none());
-        if let Some((blocks, layout)) = blocks.and_then(|(kind, blocks)| Some((blocks, ggml::layout(kind)?)))
-        {
-            let pack = |rows: &[u8], panel: &mut [u8]| ggml::pack_panel(layout, rows, panel, width);
+        if let Some(((kind, blocks), layout)) = blocks.zip(blocks.and_then(|(kind, _)| ggml::layout(kind))) {
+            let pack = |rows: &[u8], panel: &mut [u8]| ggml::pack_panel(kind, rows, panel, width);
             let source = (inputs / layout.inputs() * layout.bytes(), |rows, bytes: &mut _| {
                 blocks.read_blocks(rows, bytes)
             });
             return self.fill(matrix.shape(), Format::Quantized(layout), source, pack);
         }
         // Eight bits hold a block type that has no layout here with next to no further loss.
-        let layout = quantization.or(blocks.map(|_| Quantization::Q8)).map(Layout::of);
-        let layout = layout.filter(|layout| inputs.is_multiple_of(layout.inputs()));
+        let layout =
+            quantization.or(blocks.map(|_| Quantization::Q8)).and_then(|kind| Layout::of(kind, inputs));
         let group =
             int16::group_size(inputs).filter(|_| precision == Precision::Bf16 && kernels.prefers_int16());
         let format =
@@ -73,14 +73,25 @@ impl Packer<'_> {
                 transpose::<u32>(bytemuck::cast_slice(&rounded), panel, 4 * words, width);
             }
             Format::Quantized(layout) => {
-                let (rows, mut floats) = (precision.widen(rows), vec![0.0f32; inputs * width]);
-                transpose::<u32>(
-                    bytemuck::cast_slice(&rows),
-                    bytemuck::cast_slice_mut(&mut floats),
-                    4 * inputs,
-                    width,
-                );
-                kernels.quantize_panel(layout, &floats, &importance, panel);
+                // A strip of inputs at a time, so that its floats stay in the cache.
+                let mut floats = vec![0.0f32; SUPER_BLOCK * width];
+                let strips = panel.chunks_mut(SUPER_BLOCK / layout.inputs() * layout.bytes() * width);
+                for (index, (strip, importance)) in strips.zip(importance.chunks(SUPER_BLOCK)).enumerate() {
+                    let floats = &mut floats[..importance.len() * width];
+                    let start = index * SUPER_BLOCK * precision.bytes();
+                    match precision {
+                        Precision::Bf16 => widen_strip(rows, row_bytes, start, floats, width, |bits: u16| {
+                            f32::from_bits(u32::from(bits) << 16)
+                        }),
+                        Precision::F16 => {
+                            widen_strip(rows, row_bytes, start, floats, width, f16::to_f32_const)
+                        }
+                        Precision::F32 => {
+                            widen_strip(rows, row_bytes, start, floats, width, |float: f32| float)
+                        }
+                    }
+                    kernels.quantize_panel(layout, floats, importance, strip);
+                }
             }
         };
         self.fill(matrix.shape(), format, (row_bytes, |rows, bytes: &mut _| matrix.read(rows, bytes)), pack)
@@ -120,6 +131,25 @@ fn transpose<T: Pod>(rows: &[u8], panel: &mut [u8], row_bytes: usize, width: usi
     for (column, row) in rows.chunks_exact(row_bytes / size_of::<T>()).enumerate() {
         for (line, &unit) in panel.chunks_exact_mut(width).zip(row) {
             line[column] = unit;
+        }
+    }
+}
+
+/// Fills `floats`, which is ordered by input and then by output, from each row's bytes at `start`.
+fn widen_strip<T: Pod>(
+    rows: &[u8],
+    row_bytes: usize,
+    start: usize,
+    floats: &mut [f32],
+    width: usize,
+    widen: impl Fn(T) -> f32,
+) {
+    for (index, floats) in floats.chunks_exact_mut(BLOCK * width).enumerate() {
+        for (column, row) in rows.chunks_exact(row_bytes).enumerate() {
+            let block: &[T] = &bytemuck::cast_slice(&row[start..])[index * BLOCK..][..BLOCK];
+            for (line, &weight) in floats.chunks_exact_mut(width).zip(block) {
+                line[column] = widen(weight);
+            }
         }
     }
 }

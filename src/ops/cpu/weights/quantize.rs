@@ -4,7 +4,7 @@
 use half::f16;
 use pulp::Simd;
 
-use super::layout::{BLOCK, BitField, Layout, Scales, bit_fields, zero_point};
+use super::layout::{BLOCK, BLOCKS, BitField, Layout, QUADS, SUPER_BLOCK, Scales, bit_fields, zero_point};
 use crate::ops::cpu::isa::{Floats, Isa};
 use crate::simd::{ROUNDER, Vectors};
 
@@ -37,35 +37,126 @@ pub fn importance(mean_squares: Option<&[f32]>, inputs: usize) -> Vec<f32> {
 #[inline(always)]
 pub fn quantize_panel<I: Isa>(isa: I, layout: Layout, weights: &[f32], importance: &[f32], panel: &mut [u8]) {
     let (simd, width) = (isa.simd(), I::PANEL_WIDTH);
-    let blocks = weights.chunks_exact(BLOCK * width).zip(importance.chunks_exact(BLOCK));
-    for ((weights, importance), stored) in blocks.zip(panel.chunks_exact_mut(layout.bytes() * width)) {
-        let (factors, words) = stored.split_at_mut(layout.header_bytes() * width);
-        let (words, factors): (&mut [u32], &mut [f16]) =
-            (bytemuck::cast_slice_mut(words), bytemuck::cast_slice_mut(factors));
+    let (inputs, scale_bytes, _) = layout.group();
+    let groups = weights.chunks_exact(inputs * width).zip(importance.chunks_exact(inputs));
+    let mut vectors = [simd.splat_f32s(0.0); SUPER_BLOCK];
+    for ((weights, importance), stored) in groups.zip(panel.chunks_exact_mut(layout.bytes() * width)) {
+        let (header, words) = stored.split_at_mut(layout.header_bytes() * width);
+        let (small_scales, factors) = header.split_at_mut(scale_bytes * width);
+        let factors: &mut [f16] = bytemuck::cast_slice_mut(factors);
         for column in (0..width).step_by(I::LANES) {
-            let mut vectors = [simd.splat_f32s(0.0); BLOCK];
-            for (input, vector) in vectors.iter_mut().enumerate() {
-                *vector = bytemuck::pod_read_unaligned(bytemuck::cast_slice(
-                    &weights[input * width + column..][..I::LANES],
-                ));
+            for (vector, line) in vectors.iter_mut().zip(weights.chunks_exact(width)) {
+                *vector = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&line[column..][..I::LANES]));
             }
-            let block = Block::<I> { simd, layout, weights: &vectors, importance };
-            let (scales, minimums) =
-                if layout.scales == Scales::WithZeroPoint { block.fit() } else { block.centred() };
-            // The codes are chosen for the scale and the minimum as they are stored.
-            let (inverse, minimum) = store::<I>(layout, scales, minimums, &mut factors[column..]);
-            for (input, &weight) in block.weights.iter().enumerate() {
-                let code = [simd.add_f32s(block.code(weight, inverse, minimum), simd.splat_f32s(ROUNDER))];
-                // Codes of 4 and 8 bits are in one bit field.
-                let [BitField { word, shift, .. }, ..] = bit_fields(layout.bits, layout.bits, input / 4);
-                for (word, bits) in
-                    words[word * width + column..].iter_mut().zip(bytemuck::cast_slice::<_, u32>(&code))
-                {
-                    *word |= (bits & layout.max_code()) << (shift + 8 * (input as u32 % 4));
+            let block = |index: usize| Block::<I> {
+                simd,
+                layout,
+                weights: &vectors[index * BLOCK..][..BLOCK],
+                importance: &importance[index * BLOCK..][..BLOCK],
+            };
+            let mut lines = [(simd.splat_f32s(0.0), simd.splat_f32s(0.0)); BLOCKS];
+            for (index, line) in lines[..inputs / BLOCK].iter_mut().enumerate() {
+                *line = if layout.scales == Scales::Centred {
+                    block(index).centred()
+                } else {
+                    block(index).fit()
+                };
+            }
+            // The codes are chosen for the scales and the minimums as they are stored.
+            if layout.scales == Scales::SixBit {
+                let small = store_factors::<I>(simd, &mut lines, &mut factors[column..]);
+                pack::<I, 6, _>(simd, small, &mut small_scales[4 * column..]);
+            } else {
+                lines[0] = store::<I>(layout, lines[0].0, lines[0].1, &mut factors[column..]);
+            }
+            for (index, words) in words.chunks_exact_mut(4 * layout.bits * width).enumerate() {
+                let (block, (inverse, minimum), mut codes) =
+                    (block(index), lines[index], [lines[0].0; BLOCK]);
+                for (code, &weight) in codes.iter_mut().zip(block.weights) {
+                    *code = block.code(weight, inverse, minimum);
+                }
+                match layout.bits {
+                    4 => pack::<I, 4, _>(simd, codes, &mut words[4 * column..]),
+                    _ => pack::<I, 8, _>(simd, codes, &mut words[4 * column..]),
                 }
             }
         }
     }
+}
+
+/// Writes whole numbers of `BITS` bits into the lines of words that hold them.
+#[inline(always)]
+fn pack<I: Isa, const BITS: usize, const LEN: usize>(
+    simd: I::Simd,
+    numbers: [Floats<I>; LEN],
+    lines: &mut [u8],
+) {
+    let mut words = [simd.splat_u32s(0); QUADS];
+    for (index, numbers) in numbers.as_chunks::<4>().0.iter().enumerate() {
+        let mut quad = simd.splat_u32s(0);
+        for (&number, shift) in numbers.iter().zip([0, 8, 16, 24]) {
+            let bits = simd.transmute_u32s_f32s(simd.add_f32s(number, simd.splat_f32s(ROUNDER)));
+            let byte = simd.and_u32s(bits, simd.splat_u32s(0xFF));
+            quad = simd.or_u32s(quad, simd.wrapping_dyn_shl_u32s(byte, simd.splat_u32s(shift)));
+        }
+        for BitField { word, shift, mask } in bit_fields(BITS, LEN * BITS / 32, index) {
+            let field = simd.and_u32s(quad, simd.splat_u32s(mask));
+            words[word] =
+                simd.or_u32s(words[word], simd.wrapping_dyn_shl_u32s(field, simd.splat_u32s(shift)));
+        }
+    }
+    for (line, word) in words[..LEN * BITS / 32].iter().enumerate() {
+        lines[4 * line * I::PANEL_WIDTH..][..4 * I::LANES].copy_from_slice(bytemuck::bytes_of(word));
+    }
+}
+
+/// Writes each lane's two factors for [`Scales::SixBit`], and returns the small scales and minimums.
+/// Each block's scale and minimum become the inverse scale and the minimum that those stand for.
+#[inline(always)]
+fn store_factors<I: Isa>(
+    simd: I::Simd,
+    lines: &mut [(Floats<I>, Floats<I>); BLOCKS],
+    factors: &mut [f16],
+) -> [Floats<I>; 2 * BLOCKS] {
+    let zero = simd.splat_f32s(0.0);
+    let mut sizes = [zero; 2 * BLOCKS];
+    for (block, &(scale, minimum)) in lines.iter().enumerate() {
+        // A minimum cannot be above zero, so such a block is stretched down to it.
+        sizes[block] =
+            simd.mad(simd.max_f32s(minimum, zero), simd.splat_f32s(1.0 / 15.0), simd.max_f32s(scale, zero));
+        sizes[BLOCKS + block] = simd.max_f32s(simd.neg_f32s(minimum), zero);
+    }
+    let mut stored = [zero; 2];
+    for (kind, sizes) in sizes.as_chunks_mut::<BLOCKS>().0.iter_mut().enumerate() {
+        for &size in &*sizes {
+            stored[kind] = simd.max_f32s(stored[kind], size);
+        }
+        let lanes: &mut [f32] = bytemuck::cast_slice_mut(&mut stored[kind..=kind]);
+        for (lane, factor) in lanes.iter_mut().zip(&mut factors[kind * I::PANEL_WIDTH..]) {
+            *factor = f16::from_f32_const((*lane / 63.0).min(f16::MAX.to_f32_const()));
+            *lane = factor.to_f32_const();
+        }
+        for size in sizes {
+            *size = nearest::<I>(simd, simd.mul_f32s(*size, inverse::<I>(simd, stored[kind])), 63);
+        }
+    }
+    for (block, line) in lines.iter_mut().enumerate() {
+        let minimum = simd.neg_f32s(simd.mul_f32s(stored[1], sizes[BLOCKS + block]));
+        *line = (inverse::<I>(simd, simd.mul_f32s(stored[0], sizes[block])), minimum);
+    }
+    sizes
+}
+
+#[inline(always)]
+fn inverse<I: Isa>(simd: I::Simd, scale: Floats<I>) -> Floats<I> {
+    simd.div_f32s(simd.splat_f32s(1.0), simd.max_f32s(scale, simd.splat_f32s(1e-20)))
+}
+
+/// The nearest whole number from zero to `most`.
+#[inline(always)]
+fn nearest<I: Isa>(simd: I::Simd, exact: Floats<I>, most: u32) -> Floats<I> {
+    let clipped = simd.min_f32s(simd.max_f32s(exact, simd.splat_f32s(0.0)), simd.splat_f32s(most as f32));
+    simd.sub_f32s(simd.add_f32s(clipped, simd.splat_f32s(ROUNDER)), simd.splat_f32s(ROUNDER))
 }
 
 /// Writes each lane's f16, and returns the inverses of the scales and the minimums that those stand for.
@@ -116,19 +207,10 @@ impl<I: Isa> Block<'_, I> {
     }
 
     #[inline(always)]
-    fn inverse(&self, scale: Floats<I>) -> Floats<I> {
-        self.simd.div_f32s(self.simd.splat_f32s(1.0), self.simd.max_f32s(scale, self.simd.splat_f32s(1e-20)))
-    }
-
-    #[inline(always)]
     fn code(&self, weight: Floats<I>, inverse_scale: Floats<I>, minimum: Floats<I>) -> Floats<I> {
         let simd = self.simd;
         let exact = simd.mul_f32s(simd.sub_f32s(weight, minimum), inverse_scale);
-        let clipped = simd.min_f32s(
-            simd.max_f32s(exact, simd.splat_f32s(0.0)),
-            simd.splat_f32s(self.layout.max_code() as f32),
-        );
-        simd.sub_f32s(simd.add_f32s(clipped, simd.splat_f32s(ROUNDER)), simd.splat_f32s(ROUNDER))
+        nearest::<I>(simd, exact, self.layout.max_code())
     }
 
     /// The scale that just reaches the largest weight on either side of zero.
@@ -155,18 +237,21 @@ impl<I: Isa> Block<'_, I> {
         for spare in SPARE_CODES {
             let guess = simd
                 .div_f32s(simd.sub_f32s(high, low), simd.splat_f32s(self.layout.max_code() as f32 + spare));
-            let (inverse, start) = (self.inverse(guess), simd.mad(guess, simd.splat_f32s(spare / 2.0), low));
+            let (inverse_guess, start) =
+                (inverse::<I>(simd, guess), simd.mad(guess, simd.splat_f32s(spare / 2.0), low));
             let (mut codes, mut squares, mut covariance) = (zero, zero, zero);
             for (&weight, &importance) in self.weights.iter().zip(self.importance) {
-                let code = self.code(weight, inverse, start);
+                let code = self.code(weight, inverse_guess, start);
                 let weighted = simd.mul_f32s(code, simd.splat_f32s(importance));
                 codes = simd.add_f32s(codes, weighted);
                 squares = simd.mad(weighted, code, squares);
                 covariance = simd.mad(weighted, simd.sub_f32s(weight, mean), covariance);
             }
             let mean_code = simd.mul_f32s(codes, share);
-            let scale = simd
-                .mul_f32s(covariance, self.inverse(simd.sub_f32s(squares, simd.mul_f32s(codes, mean_code))));
+            let scale = simd.mul_f32s(
+                covariance,
+                inverse::<I>(simd, simd.sub_f32s(squares, simd.mul_f32s(codes, mean_code))),
+            );
             let explained = simd.mul_f32s(scale, covariance);
             let is_better = simd.greater_than_f32s(explained, most_explained);
             most_explained = simd.select_f32s(is_better, explained, most_explained);

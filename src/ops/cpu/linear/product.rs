@@ -1,23 +1,21 @@
-//! A linear layer's matrix product: activations times packed weights.
+//! The product with weights in floats, 16-bit integers or single blocks.
 //!
-//! The activations are rounded to suit the weights' format, and the panels are shared out among the
-//! threads. Each thread cuts its work into blocks that fit its cache, and those into [tiles](super::tile).
+//! A thread cuts its work into blocks that fit its cache, and those into [tiles](crate::ops::cpu::tile).
 //! A *stream* is one panel that is being read; with one or two rows, a thread may read two at once.
 
-use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use half::f16;
 
-use super::elementwise::rows::map_rows;
-use super::isa::Isa;
-use super::tile::float::Tile;
-use super::tile::quantized::{Codes, Fp4, NonLinear, Plain};
-use super::tile::{Grid, MAX_TILE_ROWS, Prefetch, int16, quantized, split_evenly, with_rows};
-use super::weights::layout::Codebook;
-use super::weights::packed::{Format, Packed, Panels};
+use super::{MAX_PANEL_WIDTH, tile_rows};
+use crate::ops::Precision;
 use crate::ops::cache_line::CACHE_LINE;
-use crate::ops::{Precision, Workers};
+use crate::ops::cpu::isa::Isa;
+use crate::ops::cpu::tile::codes::{Codes, Fp4, NonLinear, Plain};
+use crate::ops::cpu::tile::float::Tile;
+use crate::ops::cpu::tile::{Grid, MAX_TILE_ROWS, Prefetch, int16, quantized, split_evenly, with_rows};
+use crate::ops::cpu::weights::layout::Codebook;
+use crate::ops::cpu::weights::packed::{Format, Panels};
 use crate::simd::vectorized;
 
 /// How far ahead to prefetch when one tile covers all the rows. With 8-bit weights, this much for each row.
@@ -27,66 +25,24 @@ const LOOKAHEAD_BYTES: usize = 1024;
 const INT16_LOOKAHEAD_BYTES: usize = 256;
 /// The inputs that one of two streams takes before it is the turn of the other.
 const TURN_INPUTS: usize = 8;
-const MAX_PANEL_WIDTH: usize = 64;
 
-/// Fills all of `out` with `x` times the transposed weights.
-pub fn multiply<I: Isa>(
-    isa: I,
-    workers: &Workers,
-    x: &[f32],
-    weights: &Packed,
-    out: &mut [MaybeUninit<f32>],
-) {
-    let (inputs, rows) = (weights.inputs, x.len() / weights.inputs);
-    assert!(x.len() == rows * inputs && out.len() == rows * weights.outputs);
-    let out = Grid::new(out.as_mut_ptr().cast(), weights.outputs);
-    for (first, panels) in weights.sections() {
-        // SAFETY: the sections' outputs add up to those of the whole.
-        unsafe { multiply_section(isa, workers, x, panels, out.from(0, first)) }
-    }
-}
-
+/// Computes these panels for `rows` rows of `x`, whose groups of inputs have `group_words` words each.
+///
 /// # Safety
-/// `out` must be valid for writing the product.
-unsafe fn multiply_section<I: Isa>(isa: I, workers: &Workers, x: &[f32], weights: &Panels, out: Grid<f32>) {
-    let (inputs, rows) = (weights.inputs, x.len() / weights.inputs);
-    assert!(weights.width == I::PANEL_WIDTH);
-    // Matrices lie in memory as they were loaded, which is nearly the order of their use.
-    workers.expect_to_read(weights.panel(weights.outputs.div_ceil(I::PANEL_WIDTH) - 1).as_ptr_range().end);
-    let row = |index: usize| &x[index * inputs..][..inputs];
-    let (rounded, row_words, group_words) = match weights.format {
-        Format::Int16(group) => {
-            let round =
-                |index, out: &mut _| vectorized!(isa, int16::round_row(isa.simd(), row(index), group, out));
-            let words = int16::row_words(inputs, group);
-            (Some(map_rows(workers, rows, words, round)), words, int16::group_words(group))
-        }
-        Format::Floats(_) => (None, inputs, 2),
-        Format::Quantized(layout) => {
-            let round = |index, out: &mut [f32]| vectorized!(isa, quantized::round_row(row(index), out));
-            let words = quantized::row_words;
-            (Some(map_rows(workers, rows, words(inputs), round)), words(inputs), words(layout.inputs()))
-        }
-    };
-    let product = Product {
-        isa,
-        x: Grid::new(rounded.as_deref().unwrap_or(x).as_ptr(), row_words),
-        groups: inputs / weights.format.group().0,
-        group_words,
-        weights,
-        out,
-    };
-    workers.for_ranges(weights.outputs.div_ceil(I::PANEL_WIDTH), |panels| {
-        for rows in split_evenly(0..rows, I::BLOCK_ROWS) {
-            // SAFETY: the caller's promise, and each panel goes to one thread.
-            unsafe { product.block(rows, panels.clone()) }
-        }
-    });
-}
-
-/// The rows of one tile, which are computed for the price of reading the weights once.
-pub fn tile_rows<I: Isa>(is_quantized: bool) -> usize {
-    if is_quantized { I::QUANTIZED_ROWS } else { I::TILE_ROWS }
+/// The rows and panels must exist in `x` and `out`, and no other thread may be working on these panels.
+pub unsafe fn multiply<I: Isa>(
+    isa: I,
+    (x, rows, group_words): (Grid<f32>, usize, usize),
+    weights: &Panels,
+    panels: Range<usize>,
+    out: Grid<f32>,
+) {
+    let product =
+        Product { isa, x, groups: weights.inputs / weights.format.group().0, group_words, weights, out };
+    for rows in split_evenly(0..rows, I::BLOCK_ROWS) {
+        // SAFETY: the caller's promise.
+        unsafe { product.block(rows, panels.clone()) }
+    }
 }
 
 struct Product<'a, I> {
@@ -232,7 +188,6 @@ impl<I: Isa> Product<'_, I> {
                 }
                 4 if const { STREAMS == 1 } => in_format!(Format::Quantized(layout), Plain<4>),
                 5 if const { STREAMS == 1 } => in_format!(Format::Quantized(layout), Plain<5>),
-                6 if const { STREAMS == 1 } => in_format!(Format::Quantized(layout), Plain<6>),
                 _ => in_format!(Format::Quantized(layout), Plain<8>),
             },
             _ => unreachable!("a tile of {ROWS} rows of quantized weights"),

@@ -1,0 +1,108 @@
+//! The product with weights in super-blocks.
+//!
+//! A panel is taken a super-block at a time, through all the rows, so that it is unpacked only once.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use super::MAX_PANEL_WIDTH;
+use crate::ops::cache_line::Aligned;
+use crate::ops::cpu::isa::Isa;
+use crate::ops::cpu::tile::codes::{Codes, NonLinear, Plain};
+use crate::ops::cpu::tile::super_block::{Rounded, Unpacked, layout};
+use crate::ops::cpu::tile::{Grid, Prefetch, split_evenly, with_rows};
+use crate::ops::cpu::weights::layout::SUPER_BLOCK;
+use crate::ops::cpu::weights::packed::Panels;
+use crate::simd::vectorized;
+
+/// The most rows that share one unpacking. Their sums are on the stack.
+const BLOCK_ROWS: usize = 256;
+
+static ZEROS: [f32; MAX_PANEL_WIDTH] = [0.0; _];
+
+/// Computes these panels for `rows` rows. `x` has a line of all the rows for each super-block.
+///
+/// # Safety
+/// The rows and panels must exist in `x` and `out`, and no other thread may be working on these panels.
+pub unsafe fn multiply<I: Isa>(
+    isa: I,
+    (x, rows): (Grid<Rounded>, usize),
+    (weights, bits, has_codebook): (&Panels, usize, bool),
+    panels: Range<usize>,
+    out: Grid<f32>,
+) {
+    let block = match bits {
+        4 if has_codebook => block::<I, NonLinear>,
+        4 => block::<I, Plain<4>>,
+        5 => block::<I, Plain<5>>,
+        _ => block::<I, Plain<6>>,
+    };
+    for rows in split_evenly(0..rows, BLOCK_ROWS) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            block(isa, (x.from(0, rows.start), rows.len()), weights, panels.clone(), out.from(rows.start, 0))
+        }
+    }
+}
+
+/// # Safety
+/// As for `multiply`, with at most `BLOCK_ROWS` rows. `C` must be that of the weights.
+unsafe fn block<I: Isa, C: Codes>(
+    isa: I,
+    (x, rows): (Grid<Rounded>, usize),
+    weights: &Panels,
+    panels: Range<usize>,
+    out: Grid<f32>,
+) {
+    let (groups, group_bytes) =
+        (weights.inputs / SUPER_BLOCK, const { layout::<C>().bytes() } * I::PANEL_WIDTH);
+    let (mut unpacked, mut sums) =
+        (Unpacked::new(isa), Aligned([MaybeUninit::<f32>::uninit(); BLOCK_ROWS * MAX_PANEL_WIDTH]));
+    let sums = Grid::new(sums.0.as_mut_ptr().cast::<f32>(), I::PANEL_WIDTH);
+    // Three rows keep all their sums in registers. With 6 bits, twice the scales make a fourth worth more.
+    let tiles = split_evenly(0..rows, if C::BITS == 6 { 4 } else { 3 });
+    for panel in panels {
+        let (out, columns) = (out.from(0, panel * I::PANEL_WIDTH), weights.outputs - panel * I::PANEL_WIDTH);
+        let start = weights.panel(panel).as_ptr();
+        for group in 0..groups {
+            let (stored, x) = (start.wrapping_add(group * group_bytes), x.from(group, 0));
+            let before = if group == 0 { Grid::new(ZEROS.as_ptr(), 0) } else { sums };
+            // A panel that would overhang the last output stays in the sums.
+            let is_final = group + 1 == groups && columns >= I::PANEL_WIDTH;
+            let after = if is_final { out } else { sums };
+            // SAFETY: the caller's promise; panels are padded to their full width.
+            unsafe {
+                if rows <= I::QUANTIZED_ROWS {
+                    with_rows!(rows, ROWS => vectorized!(isa, {
+                        let mut ahead = Prefetch::new(stored.wrapping_add(I::SUB_BYTE_LOOKAHEAD_BYTES), 1);
+                        unpacked.read_header::<C>(isa, stored, &mut ahead);
+                        unpacked.multiply::<ROWS, C, false>(isa, x.at(0, 0), [before, after], &mut ahead);
+                    }), 1, 2, 3, 4);
+                    continue;
+                }
+                // Unpacking takes about as long as a tile, and each fetches its share of what lies ahead.
+                let distance = 2 * I::SUB_BYTE_LOOKAHEAD_BYTES;
+                let mut ahead = Prefetch::new(stored.wrapping_add(distance), tiles.len() + 1);
+                vectorized!(isa, {
+                    unpacked.read_header::<C>(isa, stored, &mut Prefetch::new(stored, 64));
+                    unpacked.read_codes::<C>(isa, &mut ahead);
+                });
+                for rows in tiles.clone() {
+                    let (x, grids) =
+                        (x.at(0, rows.start), [before.from(rows.start, 0), after.from(rows.start, 0)]);
+                    // The stores at the end would otherwise wait for these lines, and hold up the next tile.
+                    for row in (0..rows.len()).filter(|_| is_final) {
+                        Prefetch::new(grids[1].at(row, 0), 1).after_reading::<I>(4 * I::PANEL_WIDTH);
+                    }
+                    with_rows!(rows.len(), ROWS => {
+                        vectorized!(isa, unpacked.multiply::<ROWS, C, true>(isa, x, grids, &mut ahead))
+                    }, 2, 3, 4);
+                }
+            }
+        }
+        for row in (0..rows).filter(|_| columns < I::PANEL_WIDTH) {
+            // SAFETY: the last group wrote these sums, and the output has these columns.
+            unsafe { out.at(row, 0).copy_from_nonoverlapping(sums.at(row, 0), columns) }
+        }
+    }
+}
