@@ -1,13 +1,14 @@
 //! This machine's limits, then each hot operation and whole steps as a share of them.
 //!
-//! `cargo bench --bench kernels [-- LEVEL linear attention elementwise steps]`. Shapes are SmolLM2-135M's. A piece of work cannot take
+//! `cargo bench --bench kernels [-- LEVEL linear quantized attention elementwise steps]`. Shapes are SmolLM2-135M's. A piece of work cannot take
 //! less than the longer of its arithmetic at the peak rate and its reads at the full bandwidth.
 
 mod support;
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use sconce::internal::*;
 use support::{MODEL, median_seconds};
 
@@ -67,8 +68,13 @@ fn main() -> Result<()> {
     );
 
     type Section = fn(&Cpu, &Limits) -> Result<()>;
-    let sections: [(&str, Section); 4] =
-        [("linear", linear), ("attention", attention), ("elementwise", elementwise), ("steps", steps)];
+    let sections: [(&str, Section); 5] = [
+        ("linear", linear),
+        ("quantized", quantized),
+        ("attention", attention),
+        ("elementwise", elementwise),
+        ("steps", steps),
+    ];
     let runs_all = !sections.iter().any(|(name, _)| is_given(name));
     sections
         .iter()
@@ -76,36 +82,70 @@ fn main() -> Result<()> {
         .try_for_each(|(_, section)| section(&cpu, &limits))
 }
 
-/// The arithmetic limit is that of bf16 weights, which quantized ones can pass.
 fn linear(cpu: &Cpu, limits: &Limits) -> Result<()> {
-    let (q8, q4) = (Some(Quantization::Q8), Some(Quantization::Q4));
-    let cases = [
-        (HIDDEN, 2 * MLP, None, 32),
-        (MLP, HIDDEN, None, 32),
-        (8192, 2048, None, 32),
-        (2048, 2048, q8, 17),
-        (2048, 2048, q4, 10),
-    ];
-    for (inputs, outputs, quantization, half_bits) in cases {
-        let (bytes, format) = (
-            inputs * outputs * half_bits / 16,
-            quantization.map_or("bf16".to_owned(), |it| format!("{it:?}")),
+    [(HIDDEN, 2 * MLP), (MLP, HIDDEN), (8192, 2048)].into_iter().try_for_each(|(columns, rows)| {
+        let matrix = Synthetic { precision: Precision::Bf16, rows, columns };
+        products(cpu, limits, "bf16", &matrix, 2 * rows * columns)
+    })
+}
+
+/// The arithmetic limit here is that of products of bytes. `--quantize` makes the layouts of Q4_K and Q8_0.
+fn quantized(cpu: &Cpu, limits: &Limits) -> Result<()> {
+    use BlockType::*;
+    let limits = Limits { flops: cpu.peak_quantized_flops(), ..*limits };
+    println!("peak in bytes {:.0} GFLOP/s", limits.flops / 1e9);
+    [Q4K, Q5K, Q6K, Iq4Xs, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Iq4Nl, Mxfp4].into_iter().try_for_each(|kind| {
+        let bytes = Quantized::SIDE * Quantized::SIDE / kind.weights() * kind.bytes();
+        products(cpu, &limits, &kind.to_string(), &Quantized(kind), bytes)
+    })
+}
+
+/// A square matrix in one block type. Speed does not depend on the values, as long as the scales are normal numbers.
+struct Quantized(BlockType);
+
+impl Quantized {
+    const SIDE: usize = 2048;
+}
+
+impl Matrix for Quantized {
+    fn precision(&self) -> Precision {
+        Precision::F32
+    }
+
+    fn shape(&self) -> (usize, usize) {
+        (Self::SIDE, Self::SIDE)
+    }
+
+    fn read(&self, _: Range<usize>, _: &mut [u8]) -> Result<()> {
+        bail!("{} has no tuned kernel", self.0)
+    }
+
+    fn blocks(&self) -> Option<(BlockType, &dyn Blocks)> {
+        Some((self.0, self))
+    }
+}
+
+impl Blocks for Quantized {
+    fn read_blocks(&self, _: Range<usize>, bytes: &mut [u8]) -> Result<()> {
+        bytes.fill(0x35);
+        Ok(())
+    }
+}
+
+/// Times the products with as many copies of a matrix of `bytes` as outgrow the caches.
+fn products(cpu: &Cpu, limits: &Limits, format: &str, matrix: &dyn Matrix, bytes: usize) -> Result<()> {
+    let ((outputs, inputs), copies) = (matrix.shape(), STREAMED_BYTES / bytes);
+    let layers = (0..copies).map(|_| cpu.load_linear(matrix, None)).collect::<Result<Vec<_>>>()?;
+    for rows in [1, 4, 16, 256] {
+        let (x, weights) = (synthetic(rows, inputs, 0, cpu.device())?, copies * inputs * outputs);
+        limits.report(
+            &format!("{format} {inputs}→{outputs}, {rows} rows"),
+            2 * rows * weights,
+            copies * bytes,
+            || {
+                layers.iter().for_each(|layer| drop(cpu.linear(&x, layer).unwrap()));
+            },
         );
-        let matrix = Synthetic { precision: Precision::Bf16, rows: outputs, columns: inputs };
-        let copies = STREAMED_BYTES / bytes;
-        let layers =
-            (0..copies).map(|_| cpu.load_linear(&matrix, quantization)).collect::<Result<Vec<_>>>()?;
-        for rows in [1, 4, 16, 256] {
-            let (x, weights) = (synthetic(rows, inputs, 0, cpu.device())?, copies * inputs * outputs);
-            limits.report(
-                &format!("{format} {inputs}→{outputs}, {rows} rows"),
-                2 * rows * weights,
-                copies * bytes,
-                || {
-                    layers.iter().for_each(|layer| drop(cpu.linear(&x, layer).unwrap()));
-                },
-            );
-        }
     }
     Ok(())
 }

@@ -47,7 +47,9 @@ impl<O: Ops> Router<O> {
         let merit =
             |expert: usize| scores[expert] + self.choice_bias.as_ref().map_or(0.0, |bias| bias[expert]);
         let mut ranked = Vec::from_iter(0..scores.len());
-        ranked.sort_by(|&a, &b| merit(b).total_cmp(&merit(a)));
+        let better_first = |&a: &usize, &b: &usize| merit(b).total_cmp(&merit(a)).then(a.cmp(&b));
+        ranked.select_nth_unstable_by(per_token - 1, better_first);
+        ranked[..per_token].sort_unstable_by(better_first);
 
         let odds = |expert: usize| {
             if uses_sigmoid { scores[expert] } else { (scores[expert] - scores[ranked[0]]).exp() }
@@ -57,7 +59,7 @@ impl<O: Ops> Router<O> {
         let total = match (renormalizes, uses_sigmoid) {
             (true, _) => sum(chosen).max(f32::MIN_POSITIVE),
             (false, true) => 1.0,
-            (false, false) => sum(&ranked),
+            (false, false) => (0..scores.len()).map(odds).sum(),
         };
         let scale = |expert: usize| scale * self.scales.as_ref().map_or(1.0, |scales| scales[expert]);
         chosen.iter().map(|&expert| Choice { expert, weight: odds(expert) / total * scale(expert) }).collect()

@@ -50,8 +50,8 @@ pub trait Kernels: Send + Sync {
         part: usize,
         runs: &[StateRun],
     ) -> Result<Tensor>;
-    /// Runs the instruction of a bf16 product on registers alone, and returns the FLOP done.
-    fn burn_arithmetic(&self, rounds: usize) -> usize;
+    /// Runs the instructions of a bf16 product or a quantized one on registers alone, and returns the FLOP done.
+    fn burn_arithmetic(&self, rounds: usize, is_quantized: bool) -> usize;
     /// Reads `words` and does next to nothing with them.
     fn burn_bandwidth(&self, words: &[u32]);
 }
@@ -136,33 +136,14 @@ impl<I: Isa> Kernels for I {
         recurrence::recur(*self, workers, op, states, part, runs)
     }
 
-    fn burn_arithmetic(&self, rounds: usize) -> usize {
-        // Enough independent chains to hide the instruction's latency.
-        const CHAINS: usize = 12;
-        let simd = self.simd();
-        vectorized!(self, {
-            let factor = simd.splat_f32s(black_box(0.5));
-            let mut sums = [factor; CHAINS];
-            for sum in &mut sums {
-                *sum = simd.splat_f32s(black_box(1.0));
-            }
-            let words = |floats| simd.transmute_u32s_f32s(floats);
-            for _ in 0..rounds {
-                for sum in &mut sums {
-                    *sum = if I::PREFERS_INT16 {
-                        simd.transmute_f32s_u32s(self.dot_int16(words(*sum), words(*sum), words(factor)))
-                    } else {
-                        simd.mad(*sum, factor, factor)
-                    };
-                }
-            }
-            let mut total = factor;
-            for sum in sums {
-                total = simd.add_f32s(total, sum);
-            }
-            black_box(total);
-        });
-        rounds * CHAINS * I::LANES * if I::PREFERS_INT16 { 4 } else { 2 }
+    fn burn_arithmetic(&self, rounds: usize, is_quantized: bool) -> usize {
+        if is_quantized {
+            vectorized!(self, burn::<I, 4>(*self, rounds))
+        } else if I::PREFERS_INT16 {
+            vectorized!(self, burn::<I, 2>(*self, rounds))
+        } else {
+            vectorized!(self, burn::<I, 1>(*self, rounds))
+        }
     }
 
     fn burn_bandwidth(&self, words: &[u32]) {
@@ -177,4 +158,33 @@ impl<I: Isa> Kernels for I {
             mixed
         }));
     }
+}
+
+/// Multiplies and adds in lanes that hold `TERMS` numbers: a float, two 16-bit integers or four bytes.
+#[inline(always)]
+fn burn<I: Isa, const TERMS: usize>(isa: I, rounds: usize) -> usize {
+    // Enough independent chains to hide the instruction's latency.
+    const CHAINS: usize = 12;
+    let simd = isa.simd();
+    let factor = simd.splat_f32s(black_box(0.5));
+    let mut sums = [factor; CHAINS];
+    for sum in &mut sums {
+        *sum = simd.splat_f32s(black_box(1.0));
+    }
+    let words = |floats| simd.transmute_u32s_f32s(floats);
+    for _ in 0..rounds {
+        for sum in &mut sums {
+            *sum = match TERMS {
+                4 => simd.transmute_f32s_u32s(isa.dot_small(words(*sum), words(*sum), words(factor))),
+                2 => simd.transmute_f32s_u32s(isa.dot_int16(words(*sum), words(*sum), words(factor))),
+                _ => simd.mad(*sum, factor, factor),
+            };
+        }
+    }
+    let mut total = factor;
+    for sum in sums {
+        total = simd.add_f32s(total, sum);
+    }
+    black_box(total);
+    rounds * CHAINS * I::LANES * 2 * TERMS
 }

@@ -25,10 +25,19 @@ impl Cpu {
 
     /// FLOP a second of all threads, in the instruction that multiplies bf16 weights at this level.
     pub fn peak_flops(&self) -> f64 {
+        self.peak(false)
+    }
+
+    /// The same for quantized weights.
+    pub fn peak_quantized_flops(&self) -> f64 {
+        self.peak(true)
+    }
+
+    fn peak(&self, is_quantized: bool) -> f64 {
         best_rate(|| {
             let done = AtomicUsize::new(0);
             self.workers.for_each(0..16 * self.workers.threads(), |_| {
-                done.fetch_add(self.kernels.burn_arithmetic(1 << 19), Ordering::Relaxed);
+                done.fetch_add(self.kernels.burn_arithmetic(1 << 19, is_quantized), Ordering::Relaxed);
             });
             done.into_inner()
         })

@@ -36,7 +36,7 @@ proptest! {
 
     #[test]
     fn every_level_matches_the_portable_ops(
-        pairs in prop_oneof![1..600usize, (1..150usize).prop_map(|turns| 4 * turns)],
+        pairs in prop_oneof![1..600usize, (1..150usize).prop_map(|turns| 4 * turns), (1..5usize).prop_map(|super_blocks| 128 * super_blocks)],
         outputs in 1..150usize,
         heads in heads(),
         window in window(),
@@ -50,7 +50,7 @@ proptest! {
 
     #[test]
     fn a_product_has_the_same_bits_alone_and_in_any_batch(
-        pairs in prop_oneof![1..900usize, (1..130usize).prop_map(|blocks| 16 * blocks)],
+        pairs in prop_oneof![1..900usize, (1..130usize).prop_map(|blocks| 16 * blocks), (1..5usize).prop_map(|super_blocks| 128 * super_blocks)],
         quantization in prop::sample::select(vec![None, Some(Quantization::Q8), Some(Quantization::Q4)]),
         rows in prop_oneof![3 => 1..120usize, 1 => 185..200usize],
         precision in prop::sample::select(Precision::ALL.to_vec()),

@@ -7,7 +7,9 @@ use candle_core::{Device, Tensor};
 use super::{bits, levels};
 use crate::ops::check::exact_in_bytes;
 use crate::ops::matrix::noise;
-use crate::ops::{BlockType, Blocks, Matrix, Ops, Precision, Quantization, synthetic, with_aligned};
+use crate::ops::{
+    BlockType, Blocks, Matrix, Ops, Precision, Quantization, Synthetic, synthetic, with_aligned,
+};
 
 const INPUTS: usize = 768;
 const TUNED: [BlockType; 11] = {
@@ -230,5 +232,39 @@ fn four_bits_hold_blocks_that_are_lopsided_constant_tiny_or_zero() {
             // The distance between two codes, or else the smallest that a scale can express.
             assert!(error <= (range / 15.0).max(range.min(1e-4)), "{size} {shift}: {error}");
         }
+    }
+}
+
+#[test]
+fn a_grouped_product_has_the_bits_of_each_matrix_on_its_own_rows() {
+    use BlockType::*;
+    let parts = [[Q4K, Q6K], [Q8_0, Q4K], [Q5K, Q5K]].map(|kinds| kinds.map(|kind| weights(35, kind)));
+    let x = synthetic(9, INPUTS, 0, &Device::Cpu).unwrap();
+    let rows: [&[usize]; 4] = [&[8], &[0, 3, 3, 4, 5, 7, 8], &[2, 1], &[6, 0, 1]];
+    for cpu in levels(3) {
+        let mut layers =
+            Vec::from_iter(parts.iter().map(|parts| cpu.load_linear(&Quantized(parts), None).unwrap()));
+        let floats = Synthetic { precision: Precision::F32, rows: 70, columns: INPUTS };
+        layers.push(cpu.load_linear(&floats, None).unwrap());
+        let matrices = Vec::from_iter(layers.iter().zip(rows.map(<[_]>::len)));
+        let grouped = cpu.grouped_linear(&x, Some(&rows.concat()), &matrices).unwrap();
+        let alone = |layer, &row| bits(&cpu.linear(&x.narrow(0, row, 1).unwrap(), layer).unwrap());
+        let singly = layers
+            .iter()
+            .zip(rows)
+            .flat_map(|(layer, rows)| rows.iter().flat_map(move |row| alone(layer, row)));
+        assert!(singly.eq(bits(&grouped)), "{}", cpu.level);
+    }
+}
+
+#[test]
+fn a_nan_comes_through_super_blocks() {
+    let parts = [BlockType::Q4K, BlockType::Q6K].map(|kind| weights(16, kind));
+    let x =
+        Tensor::from_iter((0..INPUTS).map(|input| if input == 300 { f32::NAN } else { 1.0 }), &Device::Cpu);
+    let x = x.unwrap().unsqueeze(0).unwrap();
+    for cpu in levels(1) {
+        let outputs = bits(&cpu.linear(&x, &cpu.load_linear(&Quantized(&parts), None).unwrap()).unwrap());
+        assert!(outputs.into_iter().all(|output| f32::from_bits(output).is_nan()), "{}", cpu.level);
     }
 }

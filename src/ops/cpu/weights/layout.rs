@@ -138,6 +138,17 @@ fn pack<const LEN: usize>(bytes: &[u8; LEN], bits: usize) -> [u32; QUADS] {
     words
 }
 
+/// The numbers that [`pack`] put into one column of lines of words.
+fn unpack<const BITS: usize, const LEN: usize>(lines: &[u8], width: usize, column: usize) -> [u8; LEN] {
+    let (words, mut bytes) = (bytemuck::cast_slice::<_, u32>(lines), [0; LEN]);
+    for (index, quad) in bytes.as_chunks_mut().0.iter_mut().enumerate() {
+        let fields = bit_fields(BITS, LEN * BITS / 32, index);
+        let shares = fields.map(|field| words[field.word * width + column] >> field.shift & field.mask);
+        *quad = (shares[0] | shares[1] | shares[2]).to_le_bytes();
+    }
+    bytes
+}
+
 /// One output's group, unpacked. A layout uses as much of each array as it needs.
 pub struct Group {
     pub codes: [u8; SUPER_BLOCK],
@@ -235,41 +246,45 @@ impl Layout {
         }
     }
 
-    /// The weights of one output in a group of a panel.
-    pub fn weights(self, stored: &[u8], column: usize) -> impl Iterator<Item = f32> {
-        let (width, (inputs, scale_bytes, _)) = (stored.len() / self.bytes(), self.group());
+    /// Appends the weights of one output in a group of a panel to `out`.
+    pub fn append_weights(self, stored: &[u8], column: usize, out: &mut Vec<f32>) {
+        let (width, scale_bytes) = (stored.len() / self.bytes(), self.group().1);
         let (header, codes) = stored.split_at(self.header_bytes() * width);
         let (small_scales, factors) = header.split_at(scale_bytes * width);
-        let byte = move |words: &[u8], bits, index: usize| {
-            let words: &[u32] = bytemuck::cast_slice(words);
-            let fields = bit_fields(bits, words.len() / width, index / 4);
-            let shares = fields.map(|field| words[field.word * width + column] >> field.shift & field.mask);
-            (shares[0] | shares[1] | shares[2]).to_le_bytes()[index % 4]
+        let factor = |index: usize| bytemuck::cast_slice::<_, f16>(factors)[index * width + column].to_f32();
+        let small = match self.scales {
+            Scales::SixBit => unpack::<6, MAX_SCALES>(small_scales, width, column),
+            Scales::Bytes => unpack::<8, MAX_SCALES>(small_scales, width, column),
+            _ => [0; MAX_SCALES],
         };
-        let factor =
-            move |index: usize| bytemuck::cast_slice::<_, f16>(factors)[index * width + column].to_f32();
-        let small = move |index| byte(small_scales, self.small_scale_bits(), index);
-        let centred = move |scale: f32| (scale, -scale * self.middle_code() as f32);
+        let centred = |scale: f32| (scale, -scale * self.middle_code() as f32);
         let table = self.codebook.map(Codebook::codes);
-        (0..inputs).map(move |input| {
-            let (block, block_bytes) = (input / BLOCK, 4 * self.bits * width);
-            let (scale, minimum) = match self.scales {
-                Scales::Centred => centred(factor(0)),
-                Scales::WithMinimum => (factor(0), factor(1)),
-                Scales::WithZeroPoint => (factor(0), -factor(0) * zero_point(factor(0))),
-                Scales::SixBit => {
-                    (factor(0) * f32::from(small(block)), -factor(1) * f32::from(small(8 + block)))
-                }
-                Scales::Bytes => centred(factor(0) * f32::from(small(2 * input / BLOCK).cast_signed())),
-                Scales::SignedSixBit => {
-                    let bytes = small_scales[column..].iter().step_by(width).rev();
-                    let scales = bytes.fold(0, |scales, &byte| scales << 8 | i64::from(byte));
-                    centred(factor(0) * (scales << (58 - 6 * block) >> 58) as f32)
-                }
-                Scales::Exponent => centred(f32::from_bits(u32::from(small_scales[column]) << 23)),
+        for (block, words) in codes.chunks_exact(4 * self.bits * width).enumerate() {
+            let codes = match self.bits {
+                4 => unpack::<4, BLOCK>(words, width, column),
+                5 => unpack::<5, BLOCK>(words, width, column),
+                6 => unpack::<6, BLOCK>(words, width, column),
+                _ => unpack::<8, BLOCK>(words, width, column),
             };
-            let code = byte(&codes[block * block_bytes..][..block_bytes], self.bits, input % BLOCK);
-            scale * f32::from(table.map_or(code, |table| table[usize::from(code)])) + minimum
-        })
+            let codes = table.map_or(codes, |table| codes.map(|index| table[usize::from(index)]));
+            for (half, codes) in codes.chunks_exact(BLOCK / 2).enumerate() {
+                let (scale, minimum) = match self.scales {
+                    Scales::Centred => centred(factor(0)),
+                    Scales::WithMinimum => (factor(0), factor(1)),
+                    Scales::WithZeroPoint => (factor(0), -factor(0) * zero_point(factor(0))),
+                    Scales::SixBit => {
+                        (factor(0) * f32::from(small[block]), -factor(1) * f32::from(small[BLOCKS + block]))
+                    }
+                    Scales::Bytes => centred(factor(0) * f32::from(small[2 * block + half].cast_signed())),
+                    Scales::SignedSixBit => {
+                        let bytes = small_scales[column..].iter().step_by(width).rev();
+                        let scales = bytes.fold(0, |scales, &byte| scales << 8 | i64::from(byte));
+                        centred(factor(0) * (scales << (58 - 6 * block) >> 58) as f32)
+                    }
+                    Scales::Exponent => centred(f32::from_bits(u32::from(small_scales[column]) << 23)),
+                };
+                out.extend(codes.iter().map(|&code| scale * f32::from(code) + minimum));
+            }
+        }
     }
 }

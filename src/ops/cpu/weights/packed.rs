@@ -103,7 +103,7 @@ impl Panels {
             }
             Format::Quantized(layout) => {
                 let groups = panel.chunks_exact(layout.bytes() * width);
-                out.extend(groups.flat_map(|group| layout.weights(group, column)));
+                groups.for_each(|group| layout.append_weights(group, column, out));
             }
         }
     }
