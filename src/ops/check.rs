@@ -93,12 +93,14 @@ impl Case {
 
     /// Integer weights must be near the matrix, and their products must be those of what they hold.
     fn check_integers(&self, ops: &impl Ops) -> Result<()> {
-        let matrix = Synthetic {
-            precision: Precision::Bf16,
-            rows: self.outputs,
-            columns: self.inputs.next_multiple_of(32),
-        };
-        for (quantization, max_code) in [(Quantization::Q8, 255.0), (Quantization::Q4, 15.0)] {
+        let (blocks, super_blocks) = (self.inputs.next_multiple_of(32), self.inputs.next_multiple_of(256));
+        let cases = [
+            (Quantization::Q8, 255.0, blocks),
+            (Quantization::Q4, 15.0, blocks),
+            (Quantization::Q4, 15.0, super_blocks),
+        ];
+        for (quantization, max_code, columns) in cases {
+            let matrix = Synthetic { precision: Precision::Bf16, rows: self.outputs, columns };
             let (name, weights) =
                 (format!("linear ({quantization:?})"), ops.load_linear(&matrix, Some(quantization))?);
             let held = ops.lookup(&weights, &Tensor::arange(0, self.outputs as u32, ops.device())?)?;

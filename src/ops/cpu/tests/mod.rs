@@ -10,7 +10,20 @@ use crate::ops::{Precision, Synthetic, synthetic};
 
 fn levels(threads: usize) -> impl Iterator<Item = Cpu> {
     let workers = Arc::new(Workers::new(threads).unwrap());
-    Level::available().into_iter().map(move |level| Cpu::new(level, Arc::clone(&workers)).unwrap())
+    let chosen = Level::available().into_iter().map(|level| (level, level.kernels().unwrap()));
+    chosen
+        .chain(other_variants())
+        .map(move |(level, kernels)| Cpu { kernels, ..Cpu::new(level, Arc::clone(&workers)).unwrap() })
+}
+
+/// A CPU with AVX-512 can also run the kernels that are chosen only on others.
+fn other_variants() -> Vec<(Level, Box<dyn Kernels>)> {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx512) = isa::x86::Avx512::<false>::detect() {
+        let avx2 = isa::x86::Avx2::<true>::detect().map(|avx2| (Level::Avx2, Box::new(avx2) as _));
+        return avx2.into_iter().chain([(Level::Avx512, Box::new(avx512) as _)]).collect();
+    }
+    Vec::new()
 }
 
 /// Each level, with each type of cache.
