@@ -230,8 +230,8 @@ impl Layout {
         }
         if matches!(self.scales, Scales::SixBit | Scales::Bytes) {
             let words = pack(&group.small_scales, self.small_scale_bits());
-            for line in 0..scale_bytes / 4 {
-                bytemuck::cast_slice_mut(small_scales)[line * width + column] = words[line];
+            for (line, &word) in words[..scale_bytes / 4].iter().enumerate() {
+                bytemuck::cast_slice_mut(small_scales)[line * width + column] = word;
             }
         } else {
             for line in 0..scale_bytes {
