@@ -3,7 +3,7 @@
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 /// For each direction. One entry may always be on its way, however large.
-const LIMIT: usize = 256 << 20;
+const LIMIT: usize = 128 << 20;
 
 #[derive(Default)]
 pub struct Allowance {

@@ -95,27 +95,23 @@ impl Folder {
         let path = self.path_of(key);
         let time = fs::metadata(&path).map_or(time, |old| last_used(&old).max(time));
         let (bytes, worth) = (charge(self.format.file_bytes(key.pool)), Some((time, Reverse(key.number))));
-        let with_room = |size: u64| (size - size / EVICTED_SHARE).saturating_sub(bytes);
         let used = match ledger.used() {
             Some(used) if used.saturating_add(bytes) <= self.limit => used,
-            _ => self.evict(worth, |_| with_room(self.limit))?,
+            _ => self.evict(worth, |_| with_room(self.limit, bytes))?,
         };
         if used + bytes > self.limit {
             return self.enter(&ledger, used).map(|()| false);
         }
-        let write = |used| {
-            self.enter(&ledger, used + bytes)?;
-            self.put(&path, key, time, contents).inspect_err(|_| {
-                let _ = fs::remove_file(self.path.join(PARTIAL)).and_then(|()| self.enter(&ledger, used));
-            })
-        };
-        match write(used) {
-            // Or old entries would keep out new ones for good, on a disk that is smaller than the limit.
-            Err(error) if is_full(&error) => {
-                self.evict(worth, with_room).and_then(|used| self.enter(&ledger, used)).and(Err(error))
-            }
-            outcome => outcome.map(|()| true),
-        }
+        self.enter(&ledger, used + bytes)?;
+        self.put(&path, key, time, contents).map(|()| true).inspect_err(|_| {
+            let _ = fs::remove_file(self.path.join(PARTIAL)).and_then(|()| self.enter(&ledger, used));
+        })
+    }
+
+    /// For a disk that is smaller than the limit, where old entries would otherwise keep out new ones for good.
+    pub fn make_room(&self, key: Key, time: SystemTime) -> io::Result<()> {
+        let (ledger, bytes) = (Ledger::lock(&self.path)?, charge(self.format.file_bytes(key.pool)));
+        self.enter(&ledger, self.evict(Some((time, Reverse(key.number))), |size| with_room(size, bytes))?)
     }
 
     fn put(&self, path: &Path, key: Key, time: SystemTime, contents: &[u8]) -> io::Result<()> {
@@ -162,6 +158,11 @@ impl Folder {
 
 pub fn is_full(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
+/// What to shrink a folder of `size` to, before it takes so many `bytes` more.
+fn with_room(size: u64, bytes: u64) -> u64 {
+    (size - size / EVICTED_SHARE).saturating_sub(bytes)
 }
 
 fn charge(file_bytes: u64) -> u64 {

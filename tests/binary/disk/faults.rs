@@ -17,8 +17,14 @@ use crate::support::{COMPLETIONS, eventually, with};
 
 const CANNOT_WRITE: &str = "cannot write to the disk cache";
 
-/// A server whose disk is full once a file has 512 or 1,024 bytes, whichever the shell counts in.
-fn on_full_disk(site: &Site, flags: &[&str]) -> Server {
+/// Makes the next write find no space left on its device.
+fn fill_disk(site: &Site) {
+    // A server may be writing under that name just now.
+    eventually(|| std::os::unix::fs::symlink("/dev/full", site.folder().join("partial")).is_ok());
+}
+
+/// A server that can write no file of over 512 or 1,024 bytes, whichever the shell counts in.
+fn with_file_limit(site: &Site, flags: &[&str]) -> Server {
     let (inner, mut shell) = (site.command(flags), Command::new("sh"));
     shell.args(["-c", r#"ulimit -f 1 && exec "$@""#, "sh"]).arg(inner.get_program()).args(inner.get_args());
     Server::spawn(shell.env_remove("RUST_LOG").stdin(Stdio::null()))
@@ -60,8 +66,11 @@ fn no_kill_damage_or_full_disk_changes_a_reply_or_takes_the_folder_past_its_size
 
         let (mut restored, mut failed_reads, mut failed_writes) = (0.0, 0.0, 0.0);
         for round in 0..12 {
-            let first = if round % 4 == 3 { on_full_disk(&site, &flags) } else { site.start(&flags) };
+            let first = if round % 4 == 3 { with_file_limit(&site, &flags) } else { site.start(&flags) };
             let servers = [first, site.start(&flags)];
+            if round % 4 == 1 {
+                fill_disk(&site);
+            }
             std::thread::scope(|scope| {
                 for server in &servers {
                     let picks = [(); 3].map(|()| dice.random_range(0..requests.len()));
@@ -114,10 +123,28 @@ fn a_damaged_entry_costs_what_follows_it_and_is_written_again() {
 }
 
 #[test]
-fn a_full_disk_costs_one_warning_and_still_supplies_what_it_has() {
+fn a_full_disk_costs_one_warning_and_its_oldest_entries() {
+    let site = Site::new("llama");
+    let server = site.start(&[]);
+    let cold = [0, 1].map(|kind| ask(&server, &request(kind)).0);
+    settle(&server);
+    fill_disk(&site);
+    let (newest, _) = ask(&server, &request(2));
+    settle(&server);
+    eventually(|| server.log().contains(CANNOT_WRITE));
+    assert_eq!(server.log().matches("WARN").count(), 1);
+    drop(server);
+    assert_eq!(ask_once(&site, &[], &request(2)), (newest, CACHED));
+    assert_eq!(ask_once(&site, &[], &request(1)), (cold[1].clone(), CACHED));
+    let (oldest, cached) = ask_once(&site, &[], &request(0));
+    assert!(oldest == cold[0] && 0 < cached && cached < CACHED, "{cached}");
+}
+
+#[test]
+fn a_disk_that_takes_no_file_costs_one_warning_and_still_supplies_what_it_has() {
     let site = Site::new("qwen3.5");
     let (cold, _) = ask_once(&site, &[], &request(0));
-    let (entries, server) = (site.entries(), on_full_disk(&site, &[]));
+    let (entries, server) = (site.entries(), with_file_limit(&site, &[]));
     assert_eq!([1, 2, 1].map(|kind| ask(&server, &request(kind)).1), [0, 0, CACHED]);
     assert_eq!(ask(&server, &request(0)), (cold, CACHED));
     settle(&server);
