@@ -10,6 +10,9 @@ use crate::chat::{Conversation, Ending, Message, PastCall};
 use crate::generate::{Chat, Image, ImageSource};
 use crate::json;
 
+/// Why a `tool_choice` is refused that only a tool which is set aside could meet.
+pub const FORCES_BUILT_IN: &str = "requires a call of a built-in tool, and those are not served";
+
 #[derive(Deserialize, JsonSchema)]
 pub struct TemplateFields {
     /// False ends the prompt after the last message, with no new turn.

@@ -24,7 +24,8 @@ pub struct Prepared {
     pub(super) header: Header,
     pub(super) reader: ChoiceReader,
     pub(super) role: TransferRole,
-    pub(super) is_streamed: bool,
+    /// Whether the reply's scores stay in memory until it ends.
+    pub(super) keeps_scores: bool,
 }
 
 /// Dropping it cancels the request.
@@ -34,7 +35,7 @@ pub struct Generation {
     record: Record,
     stage: Stage,
     role: TransferRole,
-    is_streamed: bool,
+    keeps_scores: bool,
     prompts: Vec<PromptInput>,
     choices_per_prompt: usize,
     read_prompts: BTreeMap<usize, Arc<ReadPrompt>>,
@@ -53,7 +54,7 @@ enum Stage {
 impl Prepared {
     /// Hands the request to the engine, unless the queue has no room for it.
     pub fn start(self) -> Result<(Header, Generation)> {
-        let Self { model, mut ticket, request, header, reader, role, is_streamed } = self;
+        let Self { model, mut ticket, request, header, reader, role, keeps_scores } = self;
         let prompts = Vec::from_iter(request.prompts.iter().map(|prompt| prompt.input.clone()));
         let prompt_tokens = prompts.iter().map(PromptInput::rows).sum::<usize>();
         let choices_per_prompt = request.search.choices();
@@ -77,7 +78,7 @@ impl Prepared {
             record,
             stage,
             role,
-            is_streamed,
+            keeps_scores,
             prompts,
             choices_per_prompt,
             read_prompts: BTreeMap::new(),
@@ -153,7 +154,7 @@ impl Generation {
 
     fn read_output(&mut self, index: usize, output: Output) -> Result<Vec<Event>> {
         self.record.output(index, &output);
-        if let Some(score) = output.score.as_ref().filter(|_| !self.is_streamed) {
+        if let Some(score) = output.score.as_ref().filter(|_| self.keeps_scores) {
             let held = self.ticket.hold_reply((1 + score.top.len()) * SCORE_BYTES);
             held.map_err(|error| Error { was_started: true, ..error })?;
         }

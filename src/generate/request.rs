@@ -35,6 +35,8 @@ pub struct Request {
     pub lists_prompts: bool,
     /// Whether events are passed on as they come. Otherwise their scores count against the queue's memory.
     pub is_streamed: bool,
+    /// Whether a stream keeps its scores to send them again at its end, so that they count all the same.
+    pub repeats_scores: bool,
     /// Lower is admitted first and preempted last.
     pub priority: i64,
     pub cache_salt: Option<String>,
@@ -58,6 +60,7 @@ impl Request {
             prompt_logprobs: None,
             lists_prompts: false,
             is_streamed: false,
+            repeats_scores: false,
             priority: 0,
             cache_salt: None,
             transfer: None,
@@ -129,7 +132,7 @@ pub struct Function {
     pub(super) tool: Tool,
     /// In the shape that chat templates read.
     pub(super) description: Value,
-    /// False keeps it from the template, for a function that a message describes.
+    /// False keeps it from the template, for a function that a message describes, as long as another is listed.
     pub is_listed: bool,
 }
 
@@ -167,6 +170,10 @@ impl Function {
         parameters["additionalProperties"] = false.into();
         let tool = Tool { name, parameters: Some(parameters), strict: true, input: constraint };
         Self { tool, description: json!({"type": "function", "function": function}), is_listed: true }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.tool.name
     }
 
     /// As a template would be shown it.

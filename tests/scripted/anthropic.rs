@@ -265,6 +265,48 @@ fn a_deferred_tool_is_described_where_it_is_found_and_can_then_be_called() {
 }
 
 #[test]
+fn tools_that_are_all_deferred_are_still_listed() {
+    let (server, prompt) = watched(says(&[CALL]));
+    let tools = ["h", "f", "g"].map(|name| with(&tool(name), json!({"defer_loading": true})));
+    let ignored = |fields| server.post(MESSAGES, &ask(fields)).header("x-sconce-ignored").map(str::to_owned);
+    let first = json!({"tools": tools});
+    assert_eq!(prompt(first.clone()), "(h)(f)(g)[user: hi]");
+    assert_eq!(message(&server, first.clone())["content"][0]["name"], "f");
+    assert_eq!(ignored(first).as_deref(), Some("tools.defer_loading"));
+    let found = json!({"tools": tools, "messages": [{"role": "user", "content": [{"type": "tool_reference", "tool_name": "f"}]}]});
+    assert!(prompt(found.clone()).starts_with("(f)[user: "));
+    assert_eq!(ignored(found), None);
+}
+
+#[test]
+fn a_prefilled_reply_cannot_have_an_output_format() {
+    let server = setup(says(&["{}"])).start();
+    let format = json!({"type": "json_schema", "schema": {"type": "object"}});
+    let prefilled =
+        json!({"messages": [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "{"}]});
+    for (fields, name) in [
+        (json!({"output_config": {"format": format}}), "output_config.format"),
+        (json!({"output_format": format}), "output_format"),
+        (json!({"output_format": format, "continue_final_message": true}), "output_format"),
+    ] {
+        let refusal =
+            error(&server.post(MESSAGES, &ask(with(&prefilled, fields))), 400, "invalid_request_error");
+        assert!(refusal.starts_with(&format!("`{name}`: cannot be used with a prefilled")), "{refusal}");
+    }
+    let new_turn = with(&prefilled, json!({"output_format": format, "add_generation_prompt": true}));
+    assert_eq!(message(&server, new_turn)["content"][0]["text"], "{}");
+    let free = with(&prefilled, json!({"output_format": {"type": "text"}}));
+    assert_eq!(server.post(MESSAGES, &ask(free)).status, 200);
+}
+
+#[test]
+fn a_call_that_a_stop_sequence_cuts_has_no_input() {
+    let reply =
+        message(&setup(says(&[CALL])).start(), json!({"tools": [tool("f")], "stop_sequences": ["雨"]}));
+    assert_eq!([&reply["content"][0]["input"], &reply["stop_reason"]], [&json!({}), &json!("stop_sequence")]);
+}
+
+#[test]
 fn usage_splits_the_counted_prompt_by_what_the_cache_did() {
     let server = setup(letters()).start();
     let body = |billing| {
@@ -313,6 +355,8 @@ fn a_refusal_names_its_field_in_this_dialects_terms() {
         json!({"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}});
     let result = |content| json!({"type": "tool_result", "tool_use_id": "1", "content": content});
     let format = |schema| json!({"output_config": {"format": {"type": "json_schema", "schema": schema}}});
+    let search = json!({"type": "web_search_20250305", "name": "web_search"});
+    let built_in = "`tool_choice`: requires a call of a built-in tool";
     for (fields, start) in [
         (json!({"messages": [], "system": "a"}), "`messages`: is required"),
         (json!({"messages": [{"role": "tool", "content": "a"}]}), "`messages[0].role`"),
@@ -320,7 +364,7 @@ fn a_refusal_names_its_field_in_this_dialects_terms() {
         (json!({"system": [image]}), "`system[0]`"),
         (blocks(json!([{"type": "server_tool_use"}])), "`messages[0].content[0]`"),
         (blocks(json!([result(json!("a")), image])), "`messages[0].content[1]`: is an image"),
-        (blocks(json!([result(json!([image]))])), "`messages[0].content[0].content[0]`: is an image"),
+        (blocks(json!([result(json!([image])), image])), "`messages[0].content[1]`: is an image"),
         (
             blocks(json!([{"type": "document", "source": {"type": "base64", "data": ""}}])),
             "`messages[0].content[0]`: this server reads no PDFs",
@@ -332,6 +376,13 @@ fn a_refusal_names_its_field_in_this_dialects_terms() {
         (json!({"tools": [{"input_schema": {}}]}), "`tools[0]`"),
         (json!({"tools": [{"type": "function", "function": {"name": "f"}}]}), "`tools[0]`"),
         (json!({"tools": [tool("f")], "tool_choice": {"type": "tool", "name": "g"}}), "`tool_choice`"),
+        (json!({"tools": [{"name": "f", "parameters": {}}]}), "`tools[0].input_schema`: is required"),
+        (json!({"tools": [{"name": "f", "input_schema": null}]}), "`tools[0].input_schema`: is required"),
+        (json!({"tools": [search], "tool_choice": {"type": "any"}}), built_in),
+        (
+            json!({"tools": [search, tool("f")], "tool_choice": {"type": "tool", "name": "web_search"}}),
+            built_in,
+        ),
         (json!({"n": 2}), "`n`"),
         (json!({"mcp_servers": [{}]}), "`mcp_servers`"),
         (json!({"chat_template": "a"}), "`chat_template`"),

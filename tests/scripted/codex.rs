@@ -154,6 +154,8 @@ fn codexs_items_give_the_prompt_of_plain_ones() {
         {"type": "custom_tool_call", "call_id": "2", "name": "edit", "input": "é\n"},
         {"type": "local_shell_call", "call_id": "3", "action": {"command": ["ls"]}},
         {"type": "custom_tool_call_output", "call_id": "2", "output": [{"type": "input_text", "text": "b"}]},
+        {"type": "local_shell_call_output", "id": "3", "output": "д"},
+        {"type": "local_shell_call_output", "id": "lsh", "call_id": "3", "output": "ж"},
         {"type": "compaction", "encrypted_content": "x"},
         {"type": "configuration_update", "reasoning": {"effort": "high"}},
         {"type": "agent_message", "author": "/root", "recipient": "/root/a", "content": [{"type": "encrypted_content", "encrypted_content": "c"}]},
@@ -164,6 +166,8 @@ fn codexs_items_give_the_prompt_of_plain_ones() {
         call("2", "edit", json!({"input": "é\n"})),
         call("3", "local_shell", json!({"command": ["ls"]})),
         result("2", "b"),
+        result("3", "д"),
+        result("3", "ж"),
         user("c"),
     ]);
     let tools =
@@ -233,6 +237,61 @@ fn a_faulty_tool_is_refused_by_name() {
     }
     let added = json!({"type": "additional_tools", "tools": [function(&"a".repeat(600))]});
     server.post(RESPONSES, &json!({"input": [added, added]})).refuses("input", "--max-schema-size");
-    let forced = json!({"input": "hi", "tools": [{"type": "web_search"}], "tool_choice": "required"});
-    server.post(RESPONSES, &forced).refuses("tool_choice", "needs `tools`");
+}
+
+#[test]
+fn a_built_in_tool_may_be_allowed_but_not_forced() {
+    let server = calling(&[("f", json!({}))]);
+    let web = json!({"type": "web_search"});
+    let allowed = |mode, tools| json!({"type": "allowed_tools", "mode": mode, "tools": tools});
+    let body =
+        |choice| json!({"input": "hi", "tools": [web, function("f"), function("g")], "tool_choice": choice});
+    assert_eq!(output(&server, body(allowed("auto", json!([web, function("f")]))))[0]["name"], "f");
+    assert_eq!(output(&server, body(allowed("required", json!([web, function("g")]))))[0]["name"], "g");
+    let none_left =
+        with(&body(allowed("auto", json!([web, {"type": "file_search"}]))), json!({"max_output_tokens": 60}));
+    assert!(items(&output(&server, none_left.clone())).all(|item| item["type"] == "message"));
+    let ignored = Some("tools.file_search, tools.web_search");
+    assert_eq!(server.post(RESPONSES, &none_left).header("x-sconce-ignored"), ignored);
+    for forced in [
+        body(web.clone()),
+        body(json!({"type": "tool_search"})),
+        body(allowed("required", json!([web]))),
+        json!({"input": "hi", "tools": [web], "tool_choice": "required"}),
+    ] {
+        server.post(RESPONSES, &forced).refuses("tool_choice", "built-in tool, and those are not served");
+    }
+    server
+        .post(RESPONSES, &json!({"input": "hi", "tool_choice": "required"}))
+        .refuses("tool_choice", "needs `tools`");
+}
+
+#[test]
+fn a_call_that_a_stop_string_cuts_is_incomplete() {
+    let tools = json!([function("f"), custom("edit", "regex", "а雨б"), search(), {"type": "function", "name": "g", "parameters": {"type": "object"}}]);
+    for call in [
+        ("edit", json!({"input": "а雨б"})),
+        ("g", json!({"a": "雨"})),
+        ("tool_search", json!({"query": "雨"})),
+    ] {
+        let server = calling(&[("f", json!({})), call]);
+        for (stop, last) in [("雨", "incomplete"), ("雪", "completed")] {
+            let output = output(&server, json!({"tools": tools, "stop": stop}));
+            assert_eq!(Vec::from_iter(items(&output).map(|item| &item["status"])), ["completed", last]);
+        }
+    }
+    let said = output(&hermes(Setup::new(says(&["а雨б"]))), json!({"tools": tools, "stop": "雨"}));
+    assert_eq!(said[0]["status"], "completed");
+}
+
+#[test]
+fn tools_that_only_messages_bring_are_listed() {
+    let server = hermes(Setup::new(letters()));
+    let input =
+        json!([{"role": "user", "content": "hi"}, {"type": "additional_tools", "tools": [function("f")]}]);
+    assert!(have_one_prompt(
+        &server,
+        json!({"input": input}),
+        json!({"input": input, "tools": [function("f")]})
+    ));
 }

@@ -122,3 +122,43 @@ fn every_dialect_gives_and_gets_the_same_tokens() {
         assert!(said.len() > 3 && shown.iter().all(|text| prompt.contains(text)), "{prompt} {said}");
     }
 }
+
+#[test]
+fn an_image_in_a_tools_result_becomes_a_note_only_for_a_model_that_reads_none() {
+    let png = image_file("house.png");
+    let (url, data) = (data_url(&png), base64::prelude::BASE64_STANDARD.encode(&png));
+    let text = json!({"type": "text", "text": "図"});
+    let blocks = json!([text, {"type": "image", "source": {"type": "base64", "data": data}}]);
+    let parts = json!([{"type": "input_text", "text": "図"}, {"type": "input_image", "image_url": url}]);
+    let bodies = [
+        (
+            json!({"messages": [{"role": "tool", "tool_call_id": "1", "content": [text, {"type": "image_url", "image_url": url}]}]}),
+            "messages[0].content[1]",
+        ),
+        (
+            json!({"input": [{"type": "function_call_output", "call_id": "1", "output": parts}]}),
+            "input[0].output[1]",
+        ),
+        (
+            json!({"messages": [{"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": blocks}]}]}),
+            "messages[0].content[0].content[1]",
+        ),
+    ];
+    let setup = || Setup::new(noisy(&["abc"])).template(TEMPLATE);
+    let (text_only, seeing) = (setup().start(), setup().seeing().start());
+    let (prompt, tokens) = text_only.render(&bodies[0].0);
+    assert!(prompt.contains("図[An image is left out") && !prompt.contains("<bos>"), "{prompt}");
+    let (pictured, rows) = seeing.render(&bodies[0].0);
+    assert!(pictured.contains("図<bos>"), "{pictured}");
+    for (dialect, (body, place)) in DIALECTS.iter().zip(bodies) {
+        for (server, ignored, len) in [(&text_only, Some(place), tokens.len()), (&seeing, None, rows.len())] {
+            let response =
+                server.post(dialect.path, &with(&body, json!({"max_tokens": 1, "cache_salt": place})));
+            let usage = response.json()["usage"].take();
+            let counts = ["prompt_tokens", "input_tokens", "cache_creation_input_tokens"]
+                .map(|key| usage[key].as_u64());
+            assert_eq!(counts.into_iter().flatten().sum::<u64>(), len as u64, "{place}");
+            assert_eq!(response.header("x-sconce-ignored"), ignored);
+        }
+    }
+}

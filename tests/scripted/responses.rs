@@ -211,7 +211,8 @@ fn refusals_name_this_routes_own_fields() {
         (json!({"messages": []}), "messages", "`input`"),
         (json!({"tools": [{"name": "f"}]}), "tools", "`type`"),
         (json!({"tools": [{"type": "function", "function": {"name": "f"}}]}), "tools", "`name`"),
-        (json!({"tool_choice": {"type": "file_search"}}), "tool_choice", "required"),
+        (json!({"tool_choice": {"type": "file_search"}}), "tool_choice", "not served"),
+        (json!({"tool_choice": "always"}), "tool_choice", "required"),
         (json!({"input": null}), "input", "required"),
         (json!({"input": []}), "input", "at least one"),
         (json!({"input": [7]}), "input", "input[0]"),
@@ -233,7 +234,9 @@ fn refusals_name_this_routes_own_fields() {
 
 #[test]
 fn a_refusal_names_the_item_at_fault_however_items_become_messages() {
-    let server = Server::start(letters());
+    let template = "{% for m in messages %}{% for part in m.content %}\
+        {{ '<bos>' if part.type == 'image' else part.text }}{% endfor %}{% endfor %}<|bot|>";
+    let server = Setup::new(letters()).seeing().template(template).start();
     let image = json!([{"type": "input_text", "text": "a"}, {"type": "input_image", "image_url": "data:,"}]);
     let call = json!({"type": "function_call", "call_id": "1", "name": "f", "arguments": "{}"});
     let thought = json!({"type": "reasoning", "summary": [{"text": "hm"}]});
@@ -259,4 +262,21 @@ fn a_failure_ends_the_stream_with_failed() {
     assert!(names(&events).ends_with("output_item.done failed"));
     let response = &events.last().unwrap()["response"];
     assert_eq!([&response["status"], &response["error"]["code"]], ["failed", "server_error"]);
+}
+
+#[test]
+fn scores_count_against_the_queue_even_in_a_stream() {
+    let server = Setup::new(letters()).flags(&["--max-queue-size", "70kB"]).start();
+    for (asking, field, fitting) in [
+        (json!({"top_logprobs": 19}), "top_logprobs", 23),
+        (json!({"include": ["message.output_text.logprobs"]}), "include", 466),
+    ] {
+        let body = |most| with(&asking, json!({"input": "hi", "max_output_tokens": most}));
+        assert!(names(&events(&server, &body(fitting))).ends_with("incomplete"));
+        server.post(RESPONSES, &body(fitting + 1)).refuses(field, "--max-queue-size");
+        let last = events(&server, &body(fitting + 1)).pop().unwrap();
+        assert_eq!(last["type"], "response.failed");
+        let message = last["response"]["error"]["message"].as_str().unwrap();
+        assert!(message.starts_with(&format!("`{field}`: the scores")), "{message}");
+    }
 }

@@ -1,6 +1,7 @@
 //! What streams and the log tell while a request has nothing to show.
 
 use std::io::{BufRead, BufReader, Write};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use sconce::{History, LogitsProcessor};
@@ -157,6 +158,34 @@ fn a_stream_that_is_slow_to_prepare_begins_early_and_then_goes_on_or_fails() {
             assert_eq!(stream.comments == ["x-sconce-ignored: padding, length_penalty"], !is_refused);
         }
         assert_eq!(server.get("/metrics").text.contains("status=\"400\""), is_refused);
+    }
+}
+
+#[test]
+fn a_response_that_overflows_after_its_stream_has_begun_keeps_the_code_for_that() {
+    let (preparing, opened) = (Arc::new(AtomicUsize::new(0)), Arc::<OnceLock<()>>::default());
+    let (count, gate) = (Arc::clone(&preparing), Arc::clone(&opened));
+    let mut setup = Setup::new(says(&["да"])).flags(&IMPATIENT);
+    setup.registry.register("slow", move |_| {
+        count.fetch_add(1, SeqCst);
+        gate.wait();
+        Ok(Idle)
+    });
+    let server = setup.start();
+    // These take every turn to be prepared.
+    let _slow =
+        [(); 8].map(|()| server.open(COMPLETIONS, &json!({"prompt": "a", "logits_processors": ["slow"]})));
+    eventually(|| preparing.load(SeqCst) == 8);
+    let streams = [
+        (json!({"input": "я".repeat(1000)}), "context_length_exceeded"),
+        (json!({"input": "hi", "top_p": 2}), "invalid_prompt"),
+    ]
+    .map(|(body, code)| (Stream::open(&server, RESPONSES, &body), code));
+    opened.set(()).unwrap();
+    for (mut stream, code) in streams {
+        assert_eq!(stream.text(), "");
+        let last = stream.events.last().unwrap();
+        assert_eq!([&last["type"], &last["response"]["error"]["code"]], ["response.failed", code]);
     }
 }
 

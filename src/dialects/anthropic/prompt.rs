@@ -110,6 +110,6 @@ pub fn read(body: &mut Body) -> Result<Prompt> {
         chat.continue_last_message();
         names.exceptions.push(("continue_final_message".into(), "messages".to_owned()));
     }
-    tools.offer(&mut chat)?;
+    tools.offer(body, &mut chat)?;
     Ok(Prompt { chat, names, reply })
 }

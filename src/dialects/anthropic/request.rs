@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use super::events::{MessageWriter, Settings};
 use super::prompt::{self, Prompt, ReplySettings};
+use crate::chat::Ending;
 use crate::dialects::body::Body;
 use crate::dialects::constraints::Format;
 use crate::dialects::error::{Result, require};
@@ -53,8 +54,16 @@ pub fn read(body: &mut Body) -> Result<Translation> {
     let format = [("output_config.format", format), ("output_format", output_format)]
         .into_iter()
         .find_map(|(field, members)| Some(Format { field, members: members?, schema_path: &["schema"] }));
+    let is_prefilled = chat.conversation.ending == Ending::Continue;
+    let format_field = format.as_ref().map(|format| format.field);
     let route = Route { id_prefix: "msg_", input: Input::Chat(chat), names, max_tokens: None, format };
     let (mut request, mut names) = fields::read(body, route)?;
+    // The format would hold for the new text alone, and the two together would not fit it.
+    require!(
+        !is_prefilled || format_field != Some(names.constraint),
+        names.constraint,
+        "cannot be used with a prefilled reply; end `messages` with a user's message"
+    );
     if let Some(stops) = stop_sequences {
         request.output.stop.get_or_insert_default().extend(stops);
         names.exceptions.push(("stop".into(), "stop_sequences".to_owned()));

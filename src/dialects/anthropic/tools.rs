@@ -1,6 +1,6 @@
 //! Reads `tools` and `tool_choice`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::chat::tools::ToolChoice;
 use crate::dialects::body::Body;
+use crate::dialects::conversation::FORCES_BUILT_IN;
 use crate::dialects::error::{ApiError, Result, require};
 use crate::generate::{Chat, Function};
 
@@ -53,8 +54,10 @@ enum Mode {
 pub struct Tools {
     /// Those that the model knows of.
     functions: Vec<Function>,
-    /// Those that it will learn of from a `tool_reference`, by name.
-    deferred: HashMap<String, Function>,
+    /// Those that it will learn of from a `tool_reference`, by name, each with its place in `tools`.
+    deferred: HashMap<String, (usize, Function)>,
+    /// The names of those that are set aside.
+    built_in: Vec<String>,
     choice: Choice,
 }
 
@@ -64,7 +67,7 @@ impl Tools {
         let (tools, choice) = (tools.unwrap_or_default(), tool_choice.unwrap_or_default());
         // A built-in search is set aside, and the tools that it would have found must not be lost with it.
         let can_defer = !tools.iter().any(|tool| kind(tool).starts_with("tool_search"));
-        let (mut functions, mut deferred) = (Vec::new(), HashMap::new());
+        let (mut functions, mut deferred, mut built_in) = (Vec::new(), HashMap::new(), Vec::new());
         for (index, mut tool) in tools.into_iter().enumerate() {
             let path = format!("tools[{index}]");
             require!(
@@ -72,11 +75,17 @@ impl Tools {
                 &path,
                 "on this route a tool has a `name` and an `input_schema`, and no `type`"
             );
+            let name = tool.get("name").and_then(Value::as_str).unwrap_or_default().to_owned();
             if kind(&tool) != "custom" {
+                built_in.push(name);
                 body.ignore(path);
                 continue;
             }
-            let name = tool.get("name").and_then(Value::as_str).unwrap_or_default().to_owned();
+            require!(
+                tool.get("input_schema").is_some_and(|schema| !schema.is_null()),
+                &format!("{path}.input_schema"),
+                "is required"
+            );
             let defers = can_defer && tool.get("defer_loading") == Some(&Value::Bool(true));
             let members = MEMBERS
                 .into_iter()
@@ -84,23 +93,33 @@ impl Tools {
             let function = Function::new(members.filter(|(_, value)| !value.is_null()).collect());
             let function = function.map_err(|error| ApiError::invalid(&path, error))?;
             if defers && choice.name.as_ref() != Some(&name) {
-                require!(deferred.insert(name, function).is_none(), &path, "has the name of another tool");
+                require!(
+                    deferred.insert(name, (index, function)).is_none(),
+                    &path,
+                    "has the name of another tool"
+                );
             } else {
                 functions.push(function);
             }
         }
-        Ok(Self { functions, deferred, choice })
+        Ok(Self { functions, deferred, built_in, choice })
     }
 
     /// Lets the model call a deferred tool, and returns the text that tells it so. The tool is described
     /// there and not with the others, so that the prompt's start stays as it was.
     pub fn load(&mut self, name: String) -> String {
-        let Some(mut function) = self.deferred.remove(&name) else { return name };
+        let Some((_, mut function)) = self.deferred.remove(&name) else { return name };
         function.is_listed = false;
         self.functions.push_mut(function).description().to_string()
     }
 
-    pub fn offer(self, chat: &mut Chat) -> Result<()> {
+    pub fn offer(mut self, body: &mut Body, chat: &mut Chat) -> Result<()> {
+        // With no tool to search by, the model could never learn of the deferred ones.
+        if self.functions.is_empty() && !self.deferred.is_empty() {
+            let in_order = BTreeMap::from_iter(self.deferred.into_values());
+            self.functions.extend(in_order.into_values());
+            body.ignore("tools.defer_loading");
+        }
         let Choice { r#type, name, disable_parallel_tool_use } = self.choice;
         chat.tool_choice = match (r#type, name) {
             (Mode::Auto, _) => Some(ToolChoice::Auto),
@@ -111,6 +130,14 @@ impl Tools {
             }
             (Mode::None, _) => None,
         };
+        let forces_built_in = match &chat.tool_choice {
+            Some(ToolChoice::Required) => self.functions.is_empty() && !self.built_in.is_empty(),
+            Some(ToolChoice::Named(name)) => {
+                self.built_in.contains(name) && self.functions.iter().all(|function| function.name() != name)
+            }
+            _ => false,
+        };
+        require!(!forces_built_in, "tool_choice", "{FORCES_BUILT_IN}");
         (chat.functions, chat.parallel_calls) = (self.functions, disable_parallel_tool_use != Some(true));
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use super::context::Preparation;
 use super::tools::order_keys;
-use crate::chat::{ChatError, Content, Conversation, Message, Part, RESERVED_VARIABLES, Role, Thinking};
+use crate::chat::{ChatError, Conversation, Message, RESERVED_VARIABLES, Role, Thinking};
 use crate::engine::PromptInput;
 use crate::generate::error::{Error, Field, Result, require};
 use crate::generate::request::Chat;
@@ -20,7 +20,7 @@ impl Preparation<'_> {
         let Chat { mut conversation, images, add_special_tokens, .. } = chat;
         check(&conversation)?;
         conversation.tools.iter_mut().for_each(order_keys);
-        let images = Vec::from_iter(image_places(&conversation.messages).zip(images));
+        let images = self.images_to_read(&mut conversation.messages, images);
         let (format, reads_images) = (&self.model.chat, self.model.engine.info().vision.is_some());
         let outlines = self.outlines(&conversation);
         let prompt = format.render(conversation).map_err(|error| match error {
@@ -61,12 +61,4 @@ fn check(conversation: &Conversation) -> Result<()> {
         );
     }
     Ok(())
-}
-
-fn image_places(messages: &[Message]) -> impl Iterator<Item = Field> {
-    messages.iter().enumerate().flat_map(|(message, Message { content, .. })| {
-        let parts = if let Content::Parts(parts) = content { parts.as_slice() } else { &[] };
-        let images = parts.iter().enumerate().filter(|(_, part)| matches!(part, Part::Image));
-        images.map(move |(part, _)| Field::Part { message, part })
-    })
 }

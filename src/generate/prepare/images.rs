@@ -1,6 +1,7 @@
 //! Puts a conversation's images into its prompt.
 
 use super::context::Preparation;
+use crate::chat::{Content, Message, Part, Role};
 use crate::engine::{ImageTile, PromptInput};
 use crate::generate::blocking::block_on;
 use crate::generate::error::{Error, Field, Result, require};
@@ -8,7 +9,38 @@ use crate::generate::images::Image;
 use crate::picture::{Pixels, Processor};
 use crate::text::TokenId;
 
+const UNSEEN_IMAGE: &str = "[An image is left out here, since you can read only text.]";
+/// No reply names more ignored fields than this.
+const MAX_NAMED: usize = 32;
+
 impl Preparation<'_> {
+    /// Pairs each image with its place. For a model that reads only text, one in a tool's result becomes a
+    /// note: an agent sends that result again in every turn, so a refusal would end its conversation.
+    pub(super) fn images_to_read(
+        &mut self,
+        messages: &mut [Message],
+        images: Vec<Image>,
+    ) -> Vec<(Field, Image)> {
+        let reads_images = self.model.engine.info().vision.is_some();
+        let (mut images, mut placed) = (images.into_iter(), Vec::new());
+        for (message, Message { role, content, .. }) in messages.iter_mut().enumerate() {
+            let Content::Parts(parts) = content else { continue };
+            let own = parts.iter_mut().enumerate().filter(|(_, part)| matches!(part, Part::Image));
+            for ((index, part), image) in own.zip(&mut images) {
+                let field = Field::Part { message, part: index };
+                if reads_images || *role != Role::Tool {
+                    placed.push((field, image));
+                    continue;
+                }
+                *part = Part::Text { text: UNSEEN_IMAGE.to_owned() };
+                if self.ignored.len() < MAX_NAMED {
+                    self.ignore(field);
+                }
+            }
+        }
+        placed
+    }
+
     /// The prompt for `text`, in which the chat template has written one placeholder for each image.
     /// Each image comes with its place in the request.
     pub(super) fn prompt_with_images(

@@ -65,6 +65,7 @@ pub fn prepare(
         prompt_logprobs,
         lists_prompts,
         is_streamed,
+        repeats_scores,
         priority,
         cache_salt,
         transfer,
@@ -180,7 +181,8 @@ pub fn prepare(
         cache_salt,
     };
     ticket.end_turn();
-    Ok(Prepared { model: Arc::clone(model), ticket, request, header, reader, role, is_streamed })
+    let keeps_scores = !is_streamed || repeats_scores;
+    Ok(Prepared { model: Arc::clone(model), ticket, request, header, reader, role, keeps_scores })
 }
 
 /// As much of a reply's header as is known before its request is prepared. That is enough to open a stream.

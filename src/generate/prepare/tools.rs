@@ -30,10 +30,11 @@ pub struct Callable {
 impl Preparation<'_> {
     /// Moves the chat's functions into its conversation, for the template.
     pub(super) fn offer_tools(&mut self, chat: &mut Chat) -> Result<Calls> {
-        let functions = chat
-            .functions
-            .drain(..)
-            .map(|function| (function.tool, function.is_listed.then_some(function.description)));
+        // A template that lists no tools does not tell the model how to call any.
+        let lists_all = chat.functions.iter().all(|function| !function.is_listed);
+        let functions = chat.functions.drain(..).map(|function| {
+            (function.tool, (lists_all || function.is_listed).then_some(function.description))
+        });
         let (mut tools, descriptions): (Vec<_>, Vec<_>) = functions.unzip();
         let mut names = HashSet::new();
         for tool in &tools {

@@ -71,7 +71,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "is_error": true, "content": [{"type": "text", "text": "é"}]}]},
         {"role": "system", "content": "b", "clear_at": "next_user_message"},
     ]);
-    let tools = json!([{"name": "f", "input_schema": schema, "strict": true}, {"name": "g", "defer_loading": true}, {"type": "web_search_20250305"}]);
+    let tools = json!([{"name": "f", "input_schema": schema, "strict": true}, {"name": "g", "input_schema": {}, "defer_loading": true}, {"type": "web_search_20250305"}]);
     let found = json!([{"role": "user", "content": [{"type": "tool_reference", "tool_name": "g"}]}, {"role": "assistant", "content": "a"}]);
     let own = [
         (5, json!({"messages": turns, "tools": tools, "tool_choice": {"type": "any", "disable_parallel_tool_use": true}, "stream": true, "max_tokens": 8})),

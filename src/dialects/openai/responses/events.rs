@@ -12,7 +12,7 @@ use super::output::{
 use super::raw_input::RawInput;
 use super::scores::Scores;
 use super::tools::{CallKind, Callee};
-use crate::dialects::error::ApiError;
+use crate::dialects::error::{ApiError, TOO_LONG};
 use crate::dialects::openai::logprobs::{ChatLogprob, Labels};
 use crate::dialects::route::{Frame, Writer, to_json};
 use crate::generate::{self, Delta, Finish, Header, Offer, Usage};
@@ -58,6 +58,10 @@ impl Kind {
             Self::Custom(..) => Some("custom_tool_call_input"),
             Self::Search(_) => None,
         }
+    }
+
+    fn is_call(&self) -> bool {
+        !matches!(self, Self::Reasoning | Self::Message)
     }
 
     fn id_prefix(&self) -> &'static str {
@@ -137,7 +141,12 @@ impl Writer for ResponseWriter {
     fn close(&mut self, failure: Option<&ApiError>) -> Vec<Frame> {
         if let Some(error) = failure {
             self.close_item(Status::Incomplete);
-            let code = if error.is_server_fault() { "server_error" } else { "invalid_prompt" };
+            let code = match error.code {
+                // Codex knows an overflow by this code alone.
+                Some(TOO_LONG) => TOO_LONG,
+                _ if error.is_server_fault() => "server_error",
+                _ => "invalid_prompt",
+            };
             self.response.error = Some(ResponseError { code, message: error.message.clone() });
             self.announce("failed", Status::Failed);
         }
@@ -202,7 +211,12 @@ impl ResponseWriter {
             Delta::Text(text) => self.write_words(Kind::Message, text),
             Delta::CallStart { id, name } => self.open_call(id, name),
             Delta::CallArguments(text) => self.write(text),
-            Delta::Finish(finish) => self.is_cut_short = matches!(finish, Finish::Length),
+            Delta::Finish(Finish::Length) => self.is_cut_short = true,
+            // Had the last call been whole, the finish would be `Calls`.
+            Delta::Finish(Finish::Stop(_)) if self.open.as_ref().is_some_and(|open| open.kind.is_call()) => {
+                self.close_item(Status::Incomplete)
+            }
+            Delta::Finish(_) => {}
         }
     }
 

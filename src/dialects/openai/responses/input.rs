@@ -65,6 +65,12 @@ enum Item {
         call_id: Option<String>,
         output: Value,
     },
+    /// OpenAI's schema has the call's id in `id`, and some clients send `call_id`.
+    LocalShellCallOutput {
+        call_id: Option<String>,
+        id: Option<String>,
+        output: Value,
+    },
     ToolSearchOutput {
         call_id: Option<String>,
         tools: Vec<Map<String, Value>>,
@@ -189,6 +195,10 @@ impl Messages {
             Item::FunctionCallOutput { call_id, output } => {
                 let content = self.content(output)?;
                 self.add_result(path, call_id, content);
+            }
+            Item::LocalShellCallOutput { call_id, id, output } => {
+                let content = self.content(output)?;
+                self.add_result(path, call_id.or(id), content);
             }
             Item::ToolSearchOutput { call_id, tools } => {
                 let found = self.add_tools_in_message(tools)?;

@@ -136,10 +136,11 @@ pub fn read(body: &mut Body) -> Result<Translation> {
             .map_err(|problem| ApiError::invalid(&format!("tools[{index}]"), problem))?;
     }
     offered.update(later_tools);
+    let flat_choice =
+        offered.flat_choice(&tool_choice).map_err(|problem| ApiError::invalid("tool_choice", problem))?;
     BTreeSet::from_iter(offered.ignored.iter().chain(&ignored))
         .into_iter()
         .for_each(|name| body.ignore(name));
-    let flat_choice = offered.flat_choice(&tool_choice);
     let (functions, callees) = offered.into_parts();
     let parallel_tool_calls = parallel_tool_calls.unwrap_or(true);
     let mut chat = Chat {
@@ -155,10 +156,13 @@ pub fn read(body: &mut Body) -> Result<Translation> {
         max_tokens: max_output_tokens.map(|count| ("max_output_tokens", count)),
         format: text.format.map(|members| Format { field: "text", members, schema_path: &["schema"] }),
     };
-    let (mut request, names) = fields::read(body, route)?;
-    request.logprobs = top_logprobs.filter(|&count| count != 0).or((!asks_logprobs.is_empty()).then_some(0));
+    let (mut request, mut names) = fields::read(body, route)?;
+    let alternatives = top_logprobs.filter(|&count| count != 0);
+    request.logprobs = alternatives.or((!asks_logprobs.is_empty()).then_some(0));
+    let asked_by = if alternatives.is_some() { "top_logprobs" } else { "include" };
+    names.exceptions.push(("logprobs".into(), asked_by.to_owned()));
     let is_streamed = stream == Some(true);
-    request.is_streamed = is_streamed;
+    (request.is_streamed, request.repeats_scores) = (is_streamed, true);
     let metadata = metadata.unwrap_or_default();
     let settings =
         Settings { instructions, max_output_tokens, tools, tool_choice, parallel_tool_calls, metadata };

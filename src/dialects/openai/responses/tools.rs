@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use crate::dialects::conversation::FORCES_BUILT_IN;
 use crate::generate::Function;
 use crate::grammar::Constraint;
 
@@ -162,14 +163,20 @@ impl Tools {
             }
         }
         self.ignored.append(&mut later.ignored);
-        // A template that lists no tools does not tell the model how to call any.
-        if self.entries.iter().all(|(_, function)| !function.is_listed) {
-            self.entries.iter_mut().for_each(|(_, function)| function.is_listed = true);
-        }
     }
 
-    /// `tool_choice`, with each tool that it names as a function under its flat name.
-    pub fn flat_choice(&self, choice: &Value) -> Value {
+    /// `tool_choice`, with each tool that it names as a function under its flat name, and with no built-in one.
+    pub fn flat_choice(&mut self, choice: &Value) -> Result<Value, &'static str> {
+        let has_search = self.entries.iter().any(|(callee, _)| callee.kind == CallKind::Search);
+        let is_built_in = |tool: &Value| match tool["type"].as_str() {
+            None | Some("function" | "custom" | "namespace" | "allowed_tools") => false,
+            Some(kind) => kind != SEARCH || !has_search,
+        };
+        let has_only_built_in = self.entries.is_empty() && !self.ignored.is_empty();
+        if is_built_in(choice) || (choice == "required" && has_only_built_in) {
+            return Err(FORCES_BUILT_IN);
+        }
+        let is_required = choice["mode"] == "required";
         let function = |name: String| json!({"type": "function", "name": name});
         let named = |tool: &Value| match (tool["type"].as_str(), tool["name"].as_str()) {
             (Some("function" | "custom"), Some(name)) => {
@@ -180,6 +187,12 @@ impl Tools {
         };
         let mut choice = named(choice);
         if let Some(Value::Array(allowed)) = choice.get_mut("tools") {
+            let set_aside = Vec::from_iter(allowed.extract_if(.., |tool| is_built_in(tool)));
+            if is_required && allowed.is_empty() && !set_aside.is_empty() {
+                return Err(FORCES_BUILT_IN);
+            }
+            let kinds = set_aside.iter().filter_map(|tool| tool["type"].as_str());
+            self.ignored.extend(kinds.map(|kind| format!("tools.{kind}")));
             let spaces = Vec::from_iter(allowed.extract_if(.., |tool| tool["type"] == "namespace"));
             let spaces = HashSet::<_>::from_iter(spaces.iter().filter_map(|space| space["name"].as_str()));
             let callees = self.entries.iter().map(|(callee, _)| callee);
@@ -187,7 +200,7 @@ impl Tools {
                 callees.filter(|it| it.namespace.as_deref().is_some_and(|own| spaces.contains(own)));
             *allowed = allowed.iter().map(named).chain(members.map(|it| function(it.flat_name()))).collect();
         }
-        choice
+        Ok(choice)
     }
 
     /// The functions, and by the name of each what its calls come back as.
