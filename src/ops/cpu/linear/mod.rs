@@ -64,7 +64,7 @@ pub fn multiply<I: Isa>(
         next_row += rows;
     }
     // Matrices lie in memory as they were loaded, which is nearly the order of their use.
-    if let Some((last, _)) = parts.last() {
+    if let Some((last, _)) = parts.iter().take_while(|(part, _)| part.rows.start == 0).last() {
         workers.expect_to_read(last.weights.panel(last.panels.len() - 1).as_ptr_range().end);
     }
     workers.for_ranges(panels.end, |claimed| {
