@@ -24,3 +24,26 @@ pub fn prefetch_all<T>(values: &[T]) {
         prefetch(values.as_ptr().cast::<u8>().wrapping_add(offset), false);
     }
 }
+
+/// Whether [`prefetch_once`] helps. It does on AMD's cores, and has not been measured on others.
+pub fn prefers_prefetching_once() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        static IS_AMD: std::sync::LazyLock<bool> =
+            std::sync::LazyLock::new(|| std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth");
+        *IS_AMD
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+/// Prefetches a line that is read only once, and so need not push others out of the larger caches.
+#[inline(always)]
+pub fn prefetch_once(_address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as in `prefetch`.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_NTA, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_NTA>(_address.cast())
+    }
+}

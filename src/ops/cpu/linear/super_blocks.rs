@@ -17,6 +17,8 @@ use crate::simd::vectorized;
 
 /// The most rows that share one unpacking. Their sums are on the stack.
 const BLOCK_ROWS: usize = 256;
+/// How far ahead to prefetch when one tile covers all the rows.
+const LOOKAHEAD_BYTES: usize = 8192;
 
 static ZEROS: [f32; MAX_PANEL_WIDTH] = [0.0; _];
 
@@ -74,7 +76,7 @@ unsafe fn block<I: Isa, C: Codes>(
             unsafe {
                 if rows <= I::QUANTIZED_ROWS {
                     with_rows!(rows, ROWS => vectorized!(isa, {
-                        let mut ahead = Prefetch::new(stored.wrapping_add(I::SUB_BYTE_LOOKAHEAD_BYTES), 1);
+                        let mut ahead = Prefetch::new(stored.wrapping_add(LOOKAHEAD_BYTES), 1);
                         unpacked.read_header::<C>(isa, stored, &mut ahead);
                         unpacked.multiply::<ROWS, C, false>(isa, x.at(0, 0), [before, after], &mut ahead);
                     }), 1, 2, 3, 4);

@@ -1,6 +1,6 @@
 //! Software prefetching, which keeps the memory busy while a tile computes.
 
-use crate::ops::cache_line::{CACHE_LINE, prefetch};
+use crate::ops::cache_line::{CACHE_LINE, prefetch, prefetch_once};
 use crate::ops::cpu::isa::Isa;
 
 /// Memory that a later tile will read, fetched a little at a time while this one computes.
@@ -21,6 +21,16 @@ impl Prefetch {
     #[inline(always)]
     pub fn after_reading<I: Isa>(&mut self, bytes: usize) {
         self.advance(bytes, I::PREFETCHES_TO_L2);
+    }
+
+    /// For a tile that alone reads these bytes. With `once`, they bypass the larger caches.
+    #[inline(always)]
+    pub fn stream(&mut self, bytes: usize, once: bool) {
+        for offset in (0..bytes).step_by(CACHE_LINE) {
+            let line = self.next.wrapping_add(offset);
+            if once { prefetch_once(line) } else { prefetch(line, false) }
+        }
+        self.next = self.next.wrapping_add(bytes);
     }
 
     /// With `to_l2`, prefetches into the L2 cache only.

@@ -14,7 +14,7 @@ use super::float::Element;
 use super::grid::Grid;
 use super::prefetch::Prefetch;
 use super::shape::MAX_TILE_VECTORS;
-use crate::ops::cache_line::Aligned;
+use crate::ops::cache_line::{Aligned, prefers_prefetching_once};
 use crate::ops::cpu::isa::{Floats, Isa, Pairs, Words};
 use crate::ops::cpu::weights::layout::{BLOCK, BLOCKS, Layout, QUADS, SUPER_BLOCK, Scales, bit_fields};
 use crate::simd::Vectors;
@@ -185,6 +185,7 @@ impl<I: Isa> Unpacked<I> {
         let zeros = [[simd.splat_u32s(0); MAX_TILE_VECTORS]; ROWS];
         let (source, bits) =
             if READ_CODES { (self.codes.as_ptr().cast(), 8) } else { (self.stored_codes, C::BITS) };
+        let once = !READ_CODES && prefers_prefetching_once();
         let Aligned(sums) = &mut Aligned(zeros);
         for block in 0..BLOCKS {
             let (words, mut dots) = (Grid::new(source, I::PANEL_WIDTH).from(block * bits, 0), zeros);
@@ -193,7 +194,7 @@ impl<I: Isa> Unpacked<I> {
             }
             unrolled!(TURN in [0, 1, 2, 3, 4, 5, 6, 7] {
                 if const { !READ_CODES && TURN.is_multiple_of(2) } {
-                    ahead.advance(C::BITS * I::PANEL_WIDTH, false);
+                    ahead.stream(C::BITS * I::PANEL_WIDTH, once);
                 }
                 let (quad, mut codes) = (const { quad_at(C::BITS, TURN) }, zeros[0]);
                 for vector in 0..vectors {
@@ -218,6 +219,7 @@ impl<I: Isa> Unpacked<I> {
                     dots = zeros;
                 }
             });
+            // The last turn cleared them for nothing.
             let _ = dots;
         }
         for row in 0..ROWS {
