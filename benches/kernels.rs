@@ -1,7 +1,8 @@
 //! This machine's limits, then each hot operation and whole steps as a share of them.
 //!
-//! `cargo bench --bench kernels [-- LEVEL linear quantized attention elementwise steps]`. Shapes are SmolLM2-135M's. A piece of work cannot take
-//! less than the longer of its arithmetic at the peak rate and its reads at the full bandwidth.
+//! `cargo bench --bench kernels [-- LEVEL linear quantized attention elementwise steps]`. Shapes are SmolLM2-135M's
+//! unless a line names others. A piece of work cannot take less than the longer of its arithmetic at the peak
+//! rate and its reads at the full bandwidth.
 
 mod support;
 

@@ -135,6 +135,7 @@ impl Case {
         let head_norm = norm(self.heads.query_width() + self.heads.key_width())?;
         let attention = Attention::new(1, (self.heads.size as f32).sqrt().recip(), self.window);
         let sinks = Vec::from_iter((0..self.heads.query as u64).map(|head| 3.0 * noise(head)));
+        let terms = Vec::from_iter((0..6).map(|term| (5 * term % self.rows(), noise(term as u64))));
 
         let mut results = vec![
             ("add".to_owned(), ops.add_scaled(&x, &input(self.inputs, 5)?, 0.3)?),
@@ -143,6 +144,7 @@ impl Case {
                 "selection".to_owned(),
                 ops.select_rows(&x, &Tensor::new(&[self.rows() as u32 - 1, 0], ops.device())?)?,
             ),
+            ("weighted sums".to_owned(), ops.weighted_sums(&x, &terms, 3)?),
             ("norm".to_owned(), ops.rms_norm(&x, &norm(self.inputs)?)?),
             ("layer norm".to_owned(), ops.layer_norm(&(&x + 1.0)?, &norm(self.inputs)?, &x.get(0)?)?),
             ("rotary".to_owned(), ops.rotary(&qkv, self.heads, Some(&angles(self.heads.size / 2)?), None)?),

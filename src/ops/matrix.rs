@@ -49,7 +49,7 @@ impl fmt::Display for Precision {
     }
 }
 
-/// Integer weights, made at load in blocks of 32.
+/// Integer weights, made at load.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Quantization {
     /// 8.5 bits a weight

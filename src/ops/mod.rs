@@ -121,20 +121,14 @@ pub trait Ops: Send + 'static {
     fn linear(&self, x: &Tensor, weights: &Self::Linear) -> Result<Tensor>;
 
     /// The products of several matrices of one shape, one below the other. Each in turn takes so many rows:
-    /// those of `x`, or those that `picks` lists.
+    /// those of `x`, or those that `picks` lists. Absent where that is no faster than one at a time.
     fn grouped_linear(
         &self,
-        x: &Tensor,
-        picks: Option<&[usize]>,
-        matrices: &[(&Self::Linear, usize)],
-    ) -> Result<Tensor> {
-        let x = picks.map_or_else(|| Ok(x.clone()), |picks| pick_rows(x, picks.iter().copied()))?;
-        let mut next = 0;
-        let products = matrices.iter().map(|&(weights, rows)| {
-            next += rows;
-            self.linear(&x.narrow(0, next - rows, rows)?.force_contiguous()?, weights)
-        });
-        Ok(Tensor::cat(&products.collect::<Result<Vec<_>>>()?, 0)?)
+        _x: &Tensor,
+        _picks: Option<&[usize]>,
+        _matrices: &[(&Self::Linear, usize)],
+    ) -> Result<Option<Tensor>> {
+        Ok(None)
     }
 
     /// As [`Ops::linear`], into the caller's memory. A greedy row may get its [`Best`] instead, at its

@@ -5,7 +5,7 @@ use candle_core::Tensor;
 
 use super::builder::Builder;
 use crate::model::nn::{Projection, Shape};
-use crate::ops::{Activation, Ops};
+use crate::ops::{Activation, Ops, pick_rows};
 
 pub struct Mlp<O: Ops> {
     /// Fused with the gate, if there is one.
@@ -58,8 +58,16 @@ impl<O: Ops> Mlp<O> {
     pub fn forward_each(mlps: &[(&Self, usize)], ops: &O, x: &Tensor, picks: &[usize]) -> Result<Tensor> {
         let (ups, downs): (Vec<_>, Vec<_>) =
             mlps.iter().map(|&(mlp, rows)| ((&mlp.up_proj, rows), (&mlp.down_proj, rows))).unzip();
-        let raised = Projection::apply_each(&ups, ops, x, Some(picks))?;
-        Projection::apply_each(&downs, ops, &mlps[0].0.activate(ops, &raised)?, None)
+        if let Some(raised) = Projection::apply_grouped(&ups, ops, x, Some(picks))?
+            && let Some(results) =
+                Projection::apply_grouped(&downs, ops, &mlps[0].0.activate(ops, &raised)?, None)?
+        {
+            return Ok(results);
+        }
+        let mut picks = picks.iter().copied();
+        let results =
+            mlps.iter().map(|&(mlp, rows)| mlp.forward(ops, &pick_rows(x, picks.by_ref().take(rows))?));
+        Ok(Tensor::cat(&results.collect::<Result<Vec<_>>>()?, 0)?)
     }
 
     fn activate(&self, ops: &O, x: &Tensor) -> Result<Tensor> {

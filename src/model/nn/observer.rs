@@ -50,7 +50,10 @@ impl<O: Ops> Probe<O> {
     /// inputs that they will get in the quantized model.
     pub fn linear(&self, ops: &O, x: &Tensor) -> Result<Tensor> {
         let weights = if x.dim(0)? >= SMALLEST_SAMPLE {
-            let mean_squares = x.sqr()?.mean(0)?.to_vec1()?;
+            let (mut mean_squares, share) = (vec![0.0; x.dim(1)?], (x.dim(0)? as f32).recip());
+            for row in x.to_vec2::<f32>()? {
+                mean_squares.iter_mut().zip(row).for_each(|(mean, input)| *mean += share * input * input);
+            }
             ops.load_linear(&Calibrated { matrix: &self.matrix, mean_squares }, self.quantization)?
         } else {
             ops.load_linear(&self.matrix, self.quantization)?

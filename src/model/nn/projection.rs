@@ -6,7 +6,7 @@ use anyhow::Result;
 use candle_core::Tensor;
 
 use super::observer::Probe;
-use crate::ops::{Ops, pick_rows};
+use crate::ops::Ops;
 
 pub struct Projection<O: Ops> {
     pub(super) weights: Linear<O>,
@@ -31,33 +31,23 @@ impl<O: Ops> Projection<O> {
         })
     }
 
-    /// As [`Ops::grouped_linear`], for projections of one kind.
-    pub fn apply_each(
+    /// As [`Ops::grouped_linear`], for projections of one kind. Absent for probes too.
+    pub fn apply_grouped(
         group: &[(&Self, usize)],
         ops: &O,
         x: &Tensor,
         picks: Option<&[usize]>,
-    ) -> Result<Tensor> {
+    ) -> Result<Option<Tensor>> {
         let loaded = group.iter().map(|&(projection, rows)| match &projection.weights {
             Linear::Loaded(weights) => Some((weights, rows)),
             Linear::Observed(_) => None,
         });
-        let Some(matrices) = loaded.collect::<Option<Vec<_>>>() else {
-            let mut sources = (0..).map(|row| picks.map_or(row, |picks| picks[row]));
-            let products = group
-                .iter()
-                .map(|&(probe, rows)| probe.apply(ops, &pick_rows(x, sources.by_ref().take(rows))?));
-            return Ok(Tensor::cat(&products.collect::<Result<Vec<_>>>()?, 0)?);
-        };
-        let products = ops.grouped_linear(x, picks, &matrices)?;
-        let biases = group.iter().map(|(projection, rows)| Some(repeat_n(projection.bias.as_ref()?, *rows)));
-        match biases.collect::<Option<Vec<_>>>() {
-            Some(biases) => ops.add_scaled(
-                &products,
-                &Tensor::stack(&Vec::from_iter(biases.into_iter().flatten()), 0)?,
-                1.0,
-            ),
-            None => Ok(products),
-        }
+        let Some(matrices) = loaded.collect::<Option<Vec<_>>>() else { return Ok(None) };
+        let Some(products) = ops.grouped_linear(x, picks, &matrices)? else { return Ok(None) };
+        let biases = group.iter().map(|(projection, _)| projection.bias.as_ref());
+        let Some(biases) = biases.collect::<Option<Vec<_>>>() else { return Ok(Some(products)) };
+        let owners = group.iter().enumerate().flat_map(|(owner, &(_, rows))| repeat_n((owner, 1.0), rows));
+        let biases = ops.weighted_sums(&Tensor::stack(&biases, 0)?, &Vec::from_iter(owners), 1)?;
+        ops.add_scaled(&products, &biases, 1.0).map(Some)
     }
 }

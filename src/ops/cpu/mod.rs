@@ -96,6 +96,17 @@ impl Cpu {
         Ok(Tensor::from_vec(values, (rows, width), &Device::Cpu)?)
     }
 
+    fn products(&self, x: &Tensor, picks: Option<&[usize]>, matrices: &[(&Packed, usize)]) -> Result<Tensor> {
+        let outputs = matrices.first().context("a product has no matrix")?.0.outputs;
+        let shape = (matrices.iter().map(|(_, rows)| rows).sum::<usize>(), outputs);
+        let len = shape.0 * shape.1;
+        let mut values = Vec::with_capacity(len);
+        self.multiply((x, picks), matrices, &mut values.spare_capacity_mut()[..len])?;
+        // SAFETY: the product wrote every element.
+        unsafe { values.set_len(len) };
+        Ok(Tensor::from_vec::<_, f32>(values, shape, &Device::Cpu)?)
+    }
+
     /// Each matrix in turn takes so many rows: those of `x`, or those that `picks` lists.
     fn multiply(
         &self,
@@ -187,7 +198,7 @@ impl Ops for Cpu {
     }
 
     fn linear(&self, x: &Tensor, weights: &Packed) -> Result<Tensor> {
-        self.grouped_linear(x, None, &[(weights, x.dim(0)?)])
+        self.products(x, None, &[(weights, x.dim(0)?)])
     }
 
     fn grouped_linear(
@@ -195,15 +206,8 @@ impl Ops for Cpu {
         x: &Tensor,
         picks: Option<&[usize]>,
         matrices: &[(&Packed, usize)],
-    ) -> Result<Tensor> {
-        let outputs = matrices.first().context("a product has no matrix")?.0.outputs;
-        let shape = (matrices.iter().map(|(_, rows)| rows).sum::<usize>(), outputs);
-        let len = shape.0 * shape.1;
-        let mut values = Vec::with_capacity(len);
-        self.multiply((x, picks), matrices, &mut values.spare_capacity_mut()[..len])?;
-        // SAFETY: the product wrote every element.
-        unsafe { values.set_len(len) };
-        Ok(Tensor::from_vec::<_, f32>(values, shape, &Device::Cpu)?)
+    ) -> Result<Option<Tensor>> {
+        self.products(x, picks, matrices).map(Some)
     }
 
     fn logits(&self, x: &Tensor, weights: &Packed, _: Greedy, out: &mut [f32]) -> Result<Vec<Option<Best>>> {

@@ -112,7 +112,9 @@ fn a_long_context_is_right_and_has_the_same_bits_whether_or_not_threads_share_it
     let (heads, tokens) = (Heads { query: 2, key_value: 1, size: 8 }, 2100);
     let (qkv, blocks) =
         (synthetic(tokens, heads.row_width(), 0, &Device::Cpu).unwrap(), Vec::from_iter(0..66));
-    for (cpu, window) in caches(2).zip([None, Some(1030)].into_iter().cycle()) {
+    for (cpu, window) in
+        [None, Some(1030)].into_iter().flat_map(|window| caches(2).map(move |cpu| (cpu, window)))
+    {
         let case = Case { inputs: 2, outputs: 1, heads, window, sequences: vec![(2040, 14), (1023, 2)] };
         case.check(&cpu).unwrap();
         let (mut cache, layer) = (cpu.new_cache(heads, 1, 66).unwrap(), Attention::new(0, 2.0, window));

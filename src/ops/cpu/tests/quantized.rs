@@ -221,17 +221,69 @@ fn four_bits_hold_blocks_that_are_lopsided_constant_tiny_or_zero() {
     let noise = synthetic(1, INPUTS, 0, &Device::Cpu).unwrap();
     let shapes =
         [(1.0, 0.0), (1.0, 1.5), (1.0, -1.5), (1.0, 5.0), (1.0, -5.0), (0.0, 3.0), (1e-6, 0.0), (0.0, 0.0)];
-    for (size, shift) in shapes {
-        let parts = [Part::quantize(&noise.affine(size, shift).unwrap(), BlockType::Q8_0).unwrap()];
-        let (matrix, range) =
-            (Quantized(&parts), (shift + 2.0 * size).max(0.0) - (shift - 2.0 * size).min(0.0));
-        for cpu in levels(1) {
-            let layer = cpu.load_linear(&matrix, Some(Quantization::Q4)).unwrap();
-            let held = cpu.lookup(&layer, &Tensor::new(&[0u32], &Device::Cpu).unwrap()).unwrap();
-            let error = f64::from(largest_difference(&held, &matrix.floats()));
+    for ((size, shift), width) in shapes.into_iter().flat_map(|shape| [(shape, INPUTS), (shape, INPUTS - 32)])
+    {
+        let weights = noise.narrow(1, 0, width).unwrap().affine(size, shift).unwrap();
+        let range = (shift + 2.0 * size).max(0.0) - (shift - 2.0 * size).min(0.0);
+        for held in in_four_bits(&weights) {
+            let error = f64::from(largest_difference(&held, &weights));
             // The distance between two codes, or else the smallest that a scale can express.
-            assert!(error <= (range / 15.0).max(range.min(1e-4)), "{size} {shift}: {error}");
+            assert!(error <= (range / 15.0).max(range.min(1e-4)), "{size} {shift} {width}: {error}");
         }
+    }
+}
+
+/// What each level holds of one row of weights.
+fn in_four_bits(row: &Tensor) -> impl Iterator<Item = Tensor> {
+    struct Row(Vec<u32>);
+
+    impl Matrix for Row {
+        fn precision(&self) -> Precision {
+            Precision::F32
+        }
+
+        fn shape(&self) -> (usize, usize) {
+            (1, self.0.len())
+        }
+
+        fn read(&self, _: Range<usize>, bytes: &mut [u8]) -> Result<()> {
+            bytes.copy_from_slice(bytemuck::cast_slice(&self.0));
+            Ok(())
+        }
+    }
+    levels(1).map(|cpu| {
+        let layer = cpu.load_linear(&Row(bits(row)), Some(Quantization::Q4)).unwrap();
+        cpu.lookup(&layer, &Tensor::new(&[0u32], &Device::Cpu).unwrap()).unwrap()
+    })
+}
+
+#[test]
+fn four_bits_keep_the_blocks_beside_one_with_an_outlier() {
+    for outlier in [12.0, -12.0, 3.4, -3.4] {
+        let weights = (0..256).map(|input| if input == 0 { outlier } else { 0.02 * noise(input) });
+        let weights = Tensor::from_iter(weights, &Device::Cpu).unwrap().unsqueeze(0).unwrap();
+        let others = |row: &Tensor| row.narrow(1, 32, 224).unwrap();
+        for held in in_four_bits(&weights) {
+            // Their codes are at most two of the smallest scales apart, which is 1/63 of the outlier's.
+            let error = largest_difference(&others(&held), &others(&weights));
+            assert!(error < 1.2 * outlier.abs() / 15.0 / 63.0, "{outlier}: {error}");
+        }
+    }
+}
+
+#[test]
+fn a_large_input_costs_the_other_stretches_of_its_super_block_little_precision() {
+    let parts = [BlockType::Q4K, BlockType::Q6K, BlockType::Iq4Xs].map(|kind| weights(64, kind));
+    let matrix = Quantized(&parts);
+    for cpu in levels(1) {
+        let layer = cpu.load_linear(&matrix, None).unwrap();
+        let squared_error = |every: u64| {
+            let x = (0..INPUTS as u64).map(|input| if input % every == 0 { 60.0 } else { noise(input) });
+            let x = Tensor::from_iter(x, &Device::Cpu).unwrap().unsqueeze(0).unwrap();
+            let errors = (cpu.linear(&x, &layer).unwrap() - product(&x, &matrix.floats())).unwrap();
+            errors.sqr().unwrap().sum_all().unwrap().to_scalar::<f32>().unwrap()
+        };
+        assert!(squared_error(256) < 0.5 * squared_error(64), "{}", cpu.level);
     }
 }
 
@@ -247,7 +299,7 @@ fn a_grouped_product_has_the_bits_of_each_matrix_on_its_own_rows() {
         let floats = Synthetic { precision: Precision::F32, rows: 70, columns: INPUTS };
         layers.push(cpu.load_linear(&floats, None).unwrap());
         let matrices = Vec::from_iter(layers.iter().zip(rows.map(<[_]>::len)));
-        let grouped = cpu.grouped_linear(&x, Some(&rows.concat()), &matrices).unwrap();
+        let grouped = cpu.grouped_linear(&x, Some(&rows.concat()), &matrices).unwrap().unwrap();
         let alone = |layer, &row| bits(&cpu.linear(&x.narrow(0, row, 1).unwrap(), layer).unwrap());
         let singly = layers
             .iter()

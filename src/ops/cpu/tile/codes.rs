@@ -93,20 +93,24 @@ pub fn add_quad<I: Isa, C: Codes>(isa: I, dot: Words<I>, codes: Words<I>, inputs
     if C::PRODUCT_BITS == 8 { isa.dot_bytes(dot, codes, inputs) } else { isa.dot_small(dot, codes, inputs) }
 }
 
-/// Rounds activations to signed bytes, and returns their scale. It keeps the sum of each pair within
+/// What 127 must stand for when these activations are rounded to bytes. It keeps the sum of each pair within
 /// a byte too, so that AVX2's 16-bit sum of two products never saturates.
 #[inline(always)]
-pub fn round_to_bytes<const LEN: usize>(values: &[f32; LEN], bytes: &mut [i8; LEN]) -> f32 {
+pub fn reach<const LEN: usize>(values: &[f32; LEN]) -> f32 {
     // Comparing bits lets a NaN win, so that it reaches the output through the scale.
     let mut largest = 0;
     for [a, b] in values.as_chunks().0 {
         largest = largest.max(a.abs().to_bits()).max(b.abs().to_bits()).max((a + b).abs().to_bits());
     }
-    let inverse = 127.0 / f32::from_bits(largest).max(1e-30);
+    f32::from_bits(largest)
+}
+
+#[inline(always)]
+pub fn round_to_bytes<const LEN: usize>(values: &[f32; LEN], reach: f32, bytes: &mut [i8; LEN]) {
+    let inverse = 127.0 / reach.max(1e-30);
     for (byte, value) in bytes.iter_mut().zip(values) {
         *byte = (value * inverse + ROUNDER).to_bits() as i8;
     }
-    f32::from_bits(largest) / 127.0
 }
 
 /// The sum of some rounded activations.

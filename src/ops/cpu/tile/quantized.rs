@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use half::f16;
 use pulp::Simd;
 
-use super::codes::{Codes, add_quad, decode, gather, quad_at, round_to_bytes, total, unrolled};
+use super::codes::{Codes, add_quad, decode, gather, quad_at, reach, round_to_bytes, total, unrolled};
 use super::float::Element;
 use super::grid::Grid;
 use super::prefetch::Prefetch;
@@ -36,8 +36,9 @@ pub const fn row_words(inputs: usize) -> usize {
 #[inline(always)]
 pub fn round_row(x: &[f32], out: &mut [f32]) {
     for (values, block) in x.as_chunks::<BLOCK>().0.iter().zip(bytemuck::cast_slice_mut::<_, Rounded>(out)) {
-        let bytes = bytemuck::cast_mut(&mut block.quads);
-        block.scale = round_to_bytes(values, bytes);
+        let (bytes, reach) = (bytemuck::cast_mut(&mut block.quads), reach(values));
+        round_to_bytes(values, reach, bytes);
+        block.scale = reach / 127.0;
         block.total = block.scale * total(bytes) as f32;
     }
 }

@@ -1,7 +1,8 @@
 //! The tile that multiplies quantized weights in super-blocks: groups of eight blocks with small scales.
 //!
-//! Its activations have one scale for a whole super-block, so the small scales and the minimums are applied in
-//! integers. Those sums are exact, which leaves each instruction set free to take them in its own way.
+//! Its activations have a scale for each *stretch* of two blocks, which is a small multiple of one for the whole
+//! super-block. So the small scales and the minimums are applied in integers. Those sums are exact, which leaves
+//! each instruction set free to take them in its own way.
 
 use std::mem::MaybeUninit;
 
@@ -9,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use half::f16;
 use pulp::Simd;
 
-use super::codes::{Codes, add_quad, decode, gather, quad_at, round_to_bytes, total, unrolled};
+use super::codes::{Codes, add_quad, decode, gather, quad_at, reach, round_to_bytes, total, unrolled};
 use super::float::Element;
 use super::grid::Grid;
 use super::prefetch::Prefetch;
@@ -19,31 +20,48 @@ use crate::ops::cpu::isa::{Floats, Isa, Pairs, Words};
 use crate::ops::cpu::weights::layout::{BLOCK, BLOCKS, Layout, QUADS, SUPER_BLOCK, Scales, bit_fields};
 use crate::simd::Vectors;
 
-/// A super-block of activations. It fills whole cache lines.
+/// With one scale for a whole super-block, its largest input would cost SmolLM2-1.7B 0.8% of perplexity.
+const STRETCH: usize = 2 * BLOCK;
+const STRETCHES: usize = SUPER_BLOCK / STRETCH;
+/// The most by which a block's total can be multiplied within 16 bits.
+const MAX_MULTIPLE: i16 = 15;
+
+/// A super-block of activations.
 #[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
+#[repr(C)]
 pub struct Rounded {
     quads: [[u32; QUADS]; BLOCKS],
-    /// The sums of each block's bytes and of each half's, which minimums are multiplied by. Of each four,
-    /// the first and third make a pair, and then the second and fourth.
+    scales: [f32; STRETCHES],
+    /// The sums of each block and of each half, in units of `unit`, which minimums are multiplied by. Of each
+    /// four, the first and third make a pair, and then the second and fourth.
     totals: [u32; BLOCKS / 2],
     half_totals: [u32; BLOCKS],
-    scale: f32,
-    padding: [u32; 3],
+    unit: f32,
 }
 
 impl Rounded {
     #[inline(always)]
     pub fn of(values: &[f32; SUPER_BLOCK]) -> Self {
-        let mut rounded = Self::zeroed();
-        let bytes: &mut [i8; SUPER_BLOCK] = bytemuck::cast_mut(&mut rounded.quads);
-        rounded.scale = round_to_bytes(values, bytes);
+        let (mut rounded, stretches) = (Self::zeroed(), values.as_chunks::<STRETCH>().0);
+        let (mut reaches, mut largest) = ([0.0; STRETCHES], 0);
+        for (own, values) in reaches.iter_mut().zip(stretches) {
+            *own = reach(values);
+            largest = own.to_bits().max(largest);
+        }
+        let step = f32::from_bits(largest) / f32::from(MAX_MULTIPLE);
+        rounded.unit = step / 127.0;
+        let bytes: &mut [[i8; STRETCH]; STRETCHES] = bytemuck::cast_mut(&mut rounded.quads);
         let mut halves = [0; 2 * BLOCKS];
-        for (half, bytes) in halves.iter_mut().zip(bytes.as_chunks::<{ BLOCK / 2 }>().0) {
-            *half = total(bytes) as i16;
+        for (index, (bytes, halves)) in bytes.iter_mut().zip(halves.as_chunks_mut::<4>().0).enumerate() {
+            let multiple = ((reaches[index] / step) as i16).min(MAX_MULTIPLE - 1) + 1;
+            round_to_bytes(&stretches[index], step * f32::from(multiple), bytes);
+            rounded.scales[index] = rounded.unit * f32::from(multiple);
+            for (half, bytes) in halves.iter_mut().zip(bytes.as_chunks::<{ BLOCK / 2 }>().0) {
+                *half = (total(bytes) as i16).wrapping_mul(multiple);
+            }
         }
         let paired = |index: usize| index & !3 | [0, 2, 1, 3][index % 4];
-        let whole = |block: usize| halves[2 * block] + halves[2 * block + 1];
+        let whole = |block: usize| halves[2 * block].wrapping_add(halves[2 * block + 1]);
         let totals: [i16; BLOCKS] = std::array::from_fn(|index| whole(paired(index)));
         let half_totals: [i16; 2 * BLOCKS] = std::array::from_fn(|index| halves[paired(index)]);
         Self { totals: bytemuck::cast(totals), half_totals: bytemuck::cast(half_totals), ..rounded }
@@ -76,7 +94,7 @@ type Line<T> = [T; MAX_TILE_VECTORS];
 #[repr(C, align(64))]
 pub struct Unpacked<I: Isa> {
     scales: [Line<Words<I>>; 2 * BLOCKS],
-    /// Times 256, and paired as the totals are.
+    /// Paired as the totals are.
     minimums: [Line<Pairs<I>>; BLOCKS],
     /// Of the small scales, and of the minimums.
     factors: [Line<Floats<I>>; 2],
@@ -122,8 +140,7 @@ impl<I: Isa> Unpacked<I> {
                 if layout.scales == Scales::SixBit { (2, 1) } else { (0, layout.middle_code()) };
             let unit = if layout.scales == Scales::SignedSixBit { 0.25 } else { 1.0 };
             self.factors[0][vector] = simd.mul_f32s(factor, simd.splat_f32s(unit));
-            self.factors[1][vector] =
-                simd.mul_f32s(second_factor, simd.splat_f32s(unit * middle as f32 / -256.0));
+            self.factors[1][vector] = simd.mul_f32s(second_factor, simd.splat_f32s(-unit * middle as f32));
             for quad in 0..2 * parts::<C>() {
                 unrolled!(BYTE in [0, 1, 2, 3] {
                     self.scales[4 * quad + BYTE][vector] = if const { dots_are_pairs::<I, C>() } {
@@ -132,10 +149,10 @@ impl<I: Isa> Unpacked<I> {
                         isa.byte_as_words::<BYTE>(quads[quad])
                     };
                 });
-                let (odd, high_bytes) = (quads[first_minimum + quad], simd.splat_u32s(0xFF00_FF00));
-                let even = simd.wrapping_dyn_shl_u32s(odd, simd.splat_u32s(8));
-                self.minimums[2 * quad][vector] = simd.and_u32s(even, high_bytes);
-                self.minimums[2 * quad + 1][vector] = simd.and_u32s(odd, high_bytes);
+                let even = quads[first_minimum + quad];
+                let odd = simd.wrapping_dyn_shr_u32s(even, simd.splat_u32s(8));
+                self.minimums[2 * quad][vector] = even_bytes::<I, C>(isa, even);
+                self.minimums[2 * quad + 1][vector] = even_bytes::<I, C>(isa, odd);
             }
         }
     }
@@ -183,44 +200,21 @@ impl<I: Isa> Unpacked<I> {
         // SAFETY: the caller's promise.
         let (simd, vectors, x) = (isa.simd(), I::PANEL_VECTORS, unsafe { &*x.cast::<[Rounded; ROWS]>() });
         let zeros = [[simd.splat_u32s(0); MAX_TILE_VECTORS]; ROWS];
-        let (source, bits) =
-            if READ_CODES { (self.codes.as_ptr().cast(), 8) } else { (self.stored_codes, C::BITS) };
+        let Aligned(sums) = &mut Aligned([[simd.splat_f32s(0.0); MAX_TILE_VECTORS]; ROWS]);
         let once = !READ_CODES && prefers_prefetching_once();
-        let Aligned(sums) = &mut Aligned(zeros);
-        for block in 0..BLOCKS {
-            let (words, mut dots) = (Grid::new(source, I::PANEL_WIDTH).from(block * bits, 0), zeros);
-            if const { READ_CODES } {
-                ahead.advance(const { layout::<C>().bytes() * I::PANEL_WIDTH / BLOCKS }, true);
-            }
-            unrolled!(TURN in [0, 1, 2, 3, 4, 5, 6, 7] {
-                if const { !READ_CODES && TURN.is_multiple_of(2) } {
-                    ahead.stream(C::BITS * I::PANEL_WIDTH, once);
-                }
-                let (quad, mut codes) = (const { quad_at(C::BITS, TURN) }, zeros[0]);
-                for vector in 0..vectors {
-                    let fields = const { bit_fields(if READ_CODES { 8 } else { C::BITS }, if READ_CODES { 8 } else { C::BITS }, quad_at(C::BITS, TURN)) };
-                    // SAFETY: the caller's promise.
-                    let stored = unsafe { gather(isa, words.from(0, vector * I::LANES), fields) };
-                    codes[vector] = if READ_CODES { stored } else { decode::<I, C>(isa, stored) };
-                }
-                for row in 0..ROWS {
-                    let inputs = simd.splat_u32s(x[row].quads[block][quad]);
-                    for vector in 0..vectors {
-                        dots[row][vector] = add_quad::<I, C>(isa, dots[row][vector], codes[vector], inputs);
-                    }
-                }
-                if const { (TURN + 1).is_multiple_of(QUADS / parts::<C>()) } {
-                    let scales = &self.scales[(block * QUADS + TURN) * parts::<C>() / QUADS];
-                    for row in 0..ROWS {
-                        for vector in 0..vectors {
-                            sums[row][vector] = add_scaled::<I, C>(isa, sums[row][vector], dots[row][vector], scales[vector]);
-                        }
-                    }
-                    dots = zeros;
-                }
+        for stretch in 0..STRETCHES {
+            let mut exact = zeros;
+            unrolled!(BLOCK_IN_STRETCH in [0, 1] {
+                let block = 2 * stretch + BLOCK_IN_STRETCH;
+                // SAFETY: the caller's promise.
+                unsafe { self.add_block::<ROWS, C, READ_CODES>(isa, x, block, &mut exact, (ahead, once)) };
             });
-            // The last turn cleared them for nothing.
-            let _ = dots;
+            for row in 0..ROWS {
+                let scale = simd.splat_f32s(x[row].scales[stretch]);
+                for vector in 0..vectors {
+                    sums[row][vector] = simd.mad(isa.to_floats(exact[row][vector]), scale, sums[row][vector]);
+                }
+            }
         }
         for row in 0..ROWS {
             let totals: &[u32] = if parts::<C>() == 2 { &x[row].half_totals } else { &x[row].totals };
@@ -232,17 +226,85 @@ impl<I: Isa> Unpacked<I> {
                 }
             }
             for vector in 0..vectors {
-                let minimum = simd.mul_f32s(isa.to_floats(minimums[vector]), self.factors[1][vector]);
-                let product = simd.mad(isa.to_floats(sums[row][vector]), self.factors[0][vector], minimum);
+                let minimum = simd.mul_f32s(isa.to_floats(minimums[vector]), simd.splat_f32s(x[row].unit));
                 // SAFETY: the caller's promise.
                 unsafe {
                     let sum = f32::load(isa, before.at(row, vector * I::LANES));
-                    let sum = simd.mad(product, simd.splat_f32s(x[row].scale), sum);
+                    let sum = simd.mad(minimum, self.factors[1][vector], sum);
+                    let sum = simd.mad(sums[row][vector], self.factors[0][vector], sum);
                     after.at(row, vector * I::LANES).cast::<Floats<I>>().write_unaligned(sum);
                 }
             }
         }
     }
+
+    /// Adds one block's dot products, times their small scales, to `sums`.
+    ///
+    /// # Safety
+    /// As for `multiply`.
+    #[inline(always)]
+    unsafe fn add_block<const ROWS: usize, C: Codes, const READ_CODES: bool>(
+        &self,
+        isa: I,
+        x: &[Rounded; ROWS],
+        block: usize,
+        sums: &mut [Line<Words<I>>; ROWS],
+        (ahead, once): (&mut Prefetch, bool),
+    ) {
+        let (simd, vectors) = (isa.simd(), I::PANEL_VECTORS);
+        let words = if READ_CODES {
+            Grid::new(self.codes.as_ptr().cast(), I::PANEL_WIDTH).from(block * QUADS, 0)
+        } else {
+            Grid::new(self.stored_codes, I::PANEL_WIDTH).from(block * C::BITS, 0)
+        };
+        if const { READ_CODES } {
+            ahead.advance(const { layout::<C>().bytes() * I::PANEL_WIDTH / BLOCKS }, true);
+        }
+        let zeros = [simd.splat_u32s(0); MAX_TILE_VECTORS];
+        let mut dots = [zeros; ROWS];
+        unrolled!(TURN in [0, 1, 2, 3, 4, 5, 6, 7] {
+            if const { !READ_CODES && TURN.is_multiple_of(2) } {
+                ahead.stream(C::BITS * I::PANEL_WIDTH, once);
+            }
+            let (quad, mut codes) = (const { quad_at(C::BITS, TURN) }, zeros);
+            for vector in 0..vectors {
+                let fields = const {
+                    let bits = if READ_CODES { 8 } else { C::BITS };
+                    bit_fields(bits, bits, quad_at(C::BITS, TURN))
+                };
+                // SAFETY: the caller's promise.
+                let stored = unsafe { gather(isa, words.from(0, vector * I::LANES), fields) };
+                codes[vector] = if READ_CODES { stored } else { decode::<I, C>(isa, stored) };
+            }
+            for row in 0..ROWS {
+                let inputs = simd.splat_u32s(x[row].quads[block][quad]);
+                for vector in 0..vectors {
+                    dots[row][vector] = add_quad::<I, C>(isa, dots[row][vector], codes[vector], inputs);
+                }
+            }
+            if const { (TURN + 1).is_multiple_of(QUADS / parts::<C>()) } {
+                let scales = &self.scales[(block * QUADS + TURN) * parts::<C>() / QUADS];
+                for row in 0..ROWS {
+                    let dots = std::mem::replace(&mut dots[row], zeros);
+                    for vector in 0..vectors {
+                        sums[row][vector] = add_scaled::<I, C>(isa, sums[row][vector], dots[vector], scales[vector]);
+                    }
+                }
+            }
+        });
+    }
+}
+
+/// The first and third byte of each lane's minimums, as a pair.
+#[inline(always)]
+fn even_bytes<I: Isa, C: Codes>(isa: I, quads: Words<I>) -> Pairs<I> {
+    let simd = isa.simd();
+    let bytes = simd.and_u32s(quads, simd.splat_u32s(0x00FF_00FF));
+    if const { matches!(layout::<C>().scales, Scales::SixBit) } {
+        return bytes;
+    }
+    let raised = bytemuck::cast(simd.xor_u32s(bytes, simd.splat_u32s(0x0080_0080)));
+    bytemuck::cast(simd.sub_u16s(raised, simd.splat_u16s(0x80)))
 }
 
 /// `sum + dot * scale`.

@@ -80,9 +80,7 @@ impl Packer<'_> {
                     let floats = &mut floats[..importance.len() * width];
                     let start = index * SUPER_BLOCK * precision.bytes();
                     match precision {
-                        Precision::Bf16 => widen_strip(rows, row_bytes, start, floats, width, |bits: u16| {
-                            f32::from_bits(u32::from(bits) << 16)
-                        }),
+                        Precision::Bf16 => widen_pairs(rows, row_bytes, start, floats, width),
                         Precision::F16 => {
                             widen_strip(rows, row_bytes, start, floats, width, f16::to_f32_const)
                         }
@@ -149,6 +147,26 @@ fn widen_strip<T: Pod>(
             let block: &[T] = &bytemuck::cast_slice(&row[start..])[index * BLOCK..][..BLOCK];
             for (line, &weight) in floats.chunks_exact_mut(width).zip(block) {
                 line[column] = widen(weight);
+            }
+        }
+    }
+}
+
+/// As [`widen_strip`] for bf16, in half the moves: a pair goes to the later input's place, and is then split.
+fn widen_pairs(rows: &[u8], row_bytes: usize, start: usize, floats: &mut [f32], width: usize) {
+    for (index, words) in
+        bytemuck::cast_slice_mut::<_, u32>(floats).chunks_exact_mut(BLOCK * width).enumerate()
+    {
+        for (column, row) in rows.chunks_exact(row_bytes).enumerate() {
+            let block: &[u32] = bytemuck::cast_slice(&row[start + 2 * index * BLOCK..][..2 * BLOCK]);
+            for (line, &pair) in block.iter().enumerate() {
+                words[(2 * line + 1) * width + column] = pair;
+            }
+        }
+        for lines in words.chunks_exact_mut(2 * width) {
+            let (earlier, later) = lines.split_at_mut(width);
+            for (earlier, later) in earlier.iter_mut().zip(later) {
+                (*earlier, *later) = (*later << 16, *later & 0xFFFF_0000);
             }
         }
     }

@@ -10,7 +10,7 @@ use crate::simd::{ROUNDER, Vectors};
 
 /// First guesses of a scale: a block's range is divided by this many more codes than there are.
 /// That clips its extremes, which often lowers the error.
-const SPARE_CODES: [f32; 7] = [-0.5, 0.0, 0.3, 0.6, 0.9, 1.3, 1.8];
+const SPARE_CODES: [f32; 3] = [-0.3, 0.45, 1.1];
 
 /// A block's weights, for a vector of outputs.
 struct Block<'a, I: Isa> {
@@ -119,32 +119,49 @@ fn store_factors<I: Isa>(
     factors: &mut [f16],
 ) -> [Floats<I>; 2 * BLOCKS] {
     let zero = simd.splat_f32s(0.0);
-    let mut sizes = [zero; 2 * BLOCKS];
-    for (block, &(scale, minimum)) in lines.iter().enumerate() {
-        // A minimum cannot be above zero, so such a block is stretched down to it.
-        sizes[block] =
-            simd.mad(simd.max_f32s(minimum, zero), simd.splat_f32s(1.0 / 15.0), simd.max_f32s(scale, zero));
-        sizes[BLOCKS + block] = simd.max_f32s(simd.neg_f32s(minimum), zero);
+    let mut small = [zero; 2 * BLOCKS];
+    let (scales, minimums) = small.split_at_mut(BLOCKS);
+    for (size, line) in minimums.iter_mut().zip(&*lines) {
+        *size = simd.max_f32s(simd.neg_f32s(line.1), zero);
     }
-    let mut stored = [zero; 2];
-    for (kind, sizes) in sizes.as_chunks_mut::<BLOCKS>().0.iter_mut().enumerate() {
-        for &size in &*sizes {
-            stored[kind] = simd.max_f32s(stored[kind], size);
-        }
-        let lanes: &mut [f32] = bytemuck::cast_slice_mut(&mut stored[kind..=kind]);
-        for (lane, factor) in lanes.iter_mut().zip(&mut factors[kind * I::PANEL_WIDTH..]) {
-            *factor = f16::from_f32_const((*lane / 63.0).min(f16::MAX.to_f32_const()));
-            *lane = factor.to_f32_const();
-        }
-        for size in sizes {
-            *size = nearest::<I>(simd, simd.mul_f32s(*size, inverse::<I>(simd, stored[kind])), 63);
-        }
+    let minimum_factor = share_factor::<I>(simd, minimums, &mut factors[I::PANEL_WIDTH..]);
+    // The highest code stays where it was fitted, wherever the lowest one has moved.
+    for ((size, &small), (scale, minimum)) in scales.iter_mut().zip(&*minimums).zip(&mut *lines) {
+        let highest = simd.mad(*scale, simd.splat_f32s(15.0), *minimum);
+        *minimum = simd.neg_f32s(simd.mul_f32s(minimum_factor, small));
+        *size =
+            simd.max_f32s(simd.mul_f32s(simd.sub_f32s(highest, *minimum), simd.splat_f32s(1.0 / 15.0)), zero);
     }
-    for (block, line) in lines.iter_mut().enumerate() {
-        let minimum = simd.neg_f32s(simd.mul_f32s(stored[1], sizes[BLOCKS + block]));
-        *line = (inverse::<I>(simd, simd.mul_f32s(stored[0], sizes[block])), minimum);
+    let scale_factor = share_factor::<I>(simd, scales, factors);
+    for (&small, line) in scales.iter().zip(lines) {
+        line.0 = inverse::<I>(simd, simd.mul_f32s(scale_factor, small));
     }
-    sizes
+    small
+}
+
+/// Turns `sizes` into 6-bit multiples of a factor, which it writes for each lane and returns.
+#[inline(always)]
+fn share_factor<I: Isa>(simd: I::Simd, sizes: &mut [Floats<I>], factors: &mut [f16]) -> Floats<I> {
+    let mut factor = [sizes[0]];
+    for &size in &*sizes {
+        factor[0] = simd.max_f32s(factor[0], size);
+    }
+    for (lane, stored) in bytemuck::cast_slice_mut::<_, f32>(&mut factor).iter_mut().zip(factors) {
+        *stored = f16::from_f32_const((*lane / 63.0).min(f16::MAX.to_f32_const()));
+        *lane = stored.to_f32_const();
+    }
+    let inverse = inverse::<I>(simd, factor[0]);
+    for size in sizes {
+        // Beside a block with an outlier, rounding down would clip much of another's range, or all of it.
+        let exact = simd.mul_f32s(*size, inverse);
+        let is_small = simd.less_than_f32s(exact, simd.splat_f32s(8.0));
+        *size = nearest::<I>(
+            simd,
+            simd.select_f32s(is_small, simd.add_f32s(exact, simd.splat_f32s(0.499)), exact),
+            63,
+        );
+    }
+    factor[0]
 }
 
 #[inline(always)]
@@ -234,19 +251,25 @@ impl<I: Isa> Block<'_, I> {
         }
         let mean = simd.mul_f32s(mean, share);
         let (mut best_scale, mut best_minimum, mut most_explained) = (zero, mean, zero);
-        for spare in SPARE_CODES {
+        // All the guesses in one pass, so that their sums do not wait for one another.
+        let mut guesses = [(zero, zero); SPARE_CODES.len()];
+        for ((inverse_scale, start), spare) in guesses.iter_mut().zip(SPARE_CODES) {
             let guess = simd
                 .div_f32s(simd.sub_f32s(high, low), simd.splat_f32s(self.layout.max_code() as f32 + spare));
-            let (inverse_guess, start) =
+            (*inverse_scale, *start) =
                 (inverse::<I>(simd, guess), simd.mad(guess, simd.splat_f32s(spare / 2.0), low));
-            let (mut codes, mut squares, mut covariance) = (zero, zero, zero);
-            for (&weight, &importance) in self.weights.iter().zip(self.importance) {
-                let code = self.code(weight, inverse_guess, start);
+        }
+        let mut sums = [(zero, zero, zero); SPARE_CODES.len()];
+        for (&weight, &importance) in self.weights.iter().zip(self.importance) {
+            for ((codes, squares, covariance), &(inverse_scale, start)) in sums.iter_mut().zip(&guesses) {
+                let code = self.code(weight, inverse_scale, start);
                 let weighted = simd.mul_f32s(code, simd.splat_f32s(importance));
-                codes = simd.add_f32s(codes, weighted);
-                squares = simd.mad(weighted, code, squares);
-                covariance = simd.mad(weighted, simd.sub_f32s(weight, mean), covariance);
+                *codes = simd.add_f32s(*codes, weighted);
+                *squares = simd.mad(weighted, code, *squares);
+                *covariance = simd.mad(weighted, simd.sub_f32s(weight, mean), *covariance);
             }
+        }
+        for (codes, squares, covariance) in sums {
             let mean_code = simd.mul_f32s(codes, share);
             let scale = simd.mul_f32s(
                 covariance,
