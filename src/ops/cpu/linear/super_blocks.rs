@@ -17,6 +17,8 @@ use crate::simd::vectorized;
 
 /// The most rows that share one unpacking. Their sums are on the stack.
 const BLOCK_ROWS: usize = 256;
+/// The rows of a tile on unpacked weights. The sums of more would not stay in registers.
+const UNPACKED_ROWS: usize = 3;
 /// How far ahead to prefetch when one tile covers all the rows.
 const LOOKAHEAD_BYTES: usize = 8192;
 
@@ -61,8 +63,7 @@ unsafe fn block<I: Isa, C: Codes>(
     let (mut unpacked, mut sums) =
         (Unpacked::new(isa), Aligned([MaybeUninit::<f32>::uninit(); BLOCK_ROWS * MAX_PANEL_WIDTH]));
     let sums = Grid::new(sums.0.as_mut_ptr().cast::<f32>(), I::PANEL_WIDTH);
-    // Three rows keep all their sums in registers. With 6 bits, twice the scales make a fourth worth more.
-    let tiles = split_evenly(0..rows, if C::BITS == 6 { 4 } else { 3 });
+    let tiles = split_evenly(0..rows, UNPACKED_ROWS);
     for panel in panels {
         let (out, columns) = (out.from(0, panel * I::PANEL_WIDTH), weights.outputs - panel * I::PANEL_WIDTH);
         let start = weights.panel(panel).as_ptr();
@@ -98,7 +99,7 @@ unsafe fn block<I: Isa, C: Codes>(
                     }
                     with_rows!(rows.len(), ROWS => {
                         vectorized!(isa, unpacked.multiply::<ROWS, C, true>(isa, x, grids, &mut ahead))
-                    }, 2, 3, 4);
+                    }, 2, 3);
                 }
             }
         }
