@@ -90,6 +90,14 @@ fn salts_and_models_share_a_folder_and_nothing_in_it() {
 }
 
 #[test]
+fn an_8_bit_cache_is_restored_too_and_shares_nothing_with_one_of_16_bits() {
+    let (site, flags) = (Site::new("gemma4"), ["--kv-cache-dtype", "int8"]);
+    ask_once(&site, &[], &request(0));
+    let (cold, cached) = ask_once(&site, &flags, &request(0));
+    assert_eq!((cached, ask_once(&site, &flags, &request(0))), (0, (cold, CACHED)));
+}
+
+#[test]
 fn a_server_finds_what_another_has_just_saved() {
     let site = Site::new("qwen3.5");
     let (one, other) = (site.start(&[]), site.start(&[]));
