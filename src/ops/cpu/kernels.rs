@@ -14,7 +14,7 @@ use super::elementwise::rows::{self, Rotation};
 use super::isa::Isa;
 use super::linear::{self, Rows};
 use super::recurrence::{self, States};
-use super::tile::int16;
+use super::tile::{int16, tile_rows};
 use super::weights::layout::Layout;
 use super::weights::packed::Packed;
 use super::weights::quantize::quantize_panel;
@@ -62,7 +62,7 @@ impl<I: Isa> Kernels for I {
     }
 
     fn tile_rows(&self, is_quantized: bool) -> usize {
-        linear::tile_rows::<I>(is_quantized)
+        tile_rows::<I>(is_quantized)
     }
 
     fn quantize_panel(&self, layout: Layout, weights: &[f32], importance: &[f32], panel: &mut [u8]) {

@@ -17,13 +17,6 @@ use super::tile::Grid;
 use super::weights::packed::{Format, Packed, Panels};
 use crate::ops::Workers;
 
-const MAX_PANEL_WIDTH: usize = 64;
-
-/// The rows of one tile, which are computed for the price of reading the weights once.
-pub fn tile_rows<I: Isa>(is_quantized: bool) -> usize {
-    if is_quantized { I::QUANTIZED_ROWS } else { I::TILE_ROWS }
-}
-
 /// A section of a matrix, with the rows that it is multiplied by.
 struct Part<'a> {
     weights: &'a Panels,

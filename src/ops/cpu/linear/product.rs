@@ -7,13 +7,14 @@ use std::ops::Range;
 
 use half::f16;
 
-use super::{MAX_PANEL_WIDTH, tile_rows};
 use crate::ops::Precision;
 use crate::ops::cache_line::CACHE_LINE;
 use crate::ops::cpu::isa::Isa;
 use crate::ops::cpu::tile::codes::{Codes, Fp4, NonLinear, Plain};
 use crate::ops::cpu::tile::float::Tile;
-use crate::ops::cpu::tile::{Grid, MAX_TILE_ROWS, Prefetch, int16, quantized, split_evenly, with_rows};
+use crate::ops::cpu::tile::{
+    Grid, MAX_PANEL_WIDTH, MAX_TILE_ROWS, Prefetch, int16, quantized, split_evenly, tile_rows, with_rows,
+};
 use crate::ops::cpu::weights::layout::Codebook;
 use crate::ops::cpu::weights::packed::{Format, Panels};
 use crate::simd::vectorized;

@@ -5,12 +5,11 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::MAX_PANEL_WIDTH;
 use crate::ops::cache_line::Aligned;
 use crate::ops::cpu::isa::Isa;
 use crate::ops::cpu::tile::codes::{Codes, NonLinear, Plain};
 use crate::ops::cpu::tile::super_block::{Rounded, Unpacked, layout};
-use crate::ops::cpu::tile::{Grid, Prefetch, split_evenly, with_rows};
+use crate::ops::cpu::tile::{Grid, MAX_PANEL_WIDTH, Prefetch, split_evenly, with_rows};
 use crate::ops::cpu::weights::layout::SUPER_BLOCK;
 use crate::ops::cpu::weights::packed::Panels;
 use crate::simd::vectorized;

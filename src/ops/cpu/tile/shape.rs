@@ -2,8 +2,16 @@
 
 use std::ops::Range;
 
+use crate::ops::cpu::isa::Isa;
+
 pub const MAX_TILE_ROWS: usize = 6;
 pub const MAX_TILE_VECTORS: usize = 4;
+pub const MAX_PANEL_WIDTH: usize = 64;
+
+/// The rows of one tile, which are computed for the price of reading the weights once.
+pub fn tile_rows<I: Isa>(is_quantized: bool) -> usize {
+    if is_quantized { I::QUANTIZED_ROWS } else { I::TILE_ROWS }
+}
 
 /// Evaluates an expression with the constant `$name` equal to `$rows`, from 1 to [`MAX_TILE_ROWS`].
 macro_rules! with_rows {
