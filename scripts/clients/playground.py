@@ -188,7 +188,7 @@ def check_every_control_has_an_input(url: str) -> None:
     other_spellings = "max_new_tokens min_new_tokens max_completion_tokens response_format"
     not_decoding = (
         "priority request_id cache_salt kv_transfer_params prompt_embeds prompt_logprobs return_token_ids "
-        "return_tokens_as_token_ids add_generation_prompt continue_final_message documents"
+        "return_tokens_as_token_ids add_generation_prompt continue_final_message documents return_progress"
     )
     schemas = send(f"{url}/openapi.json")[0][0]["components"]["schemas"]
     fields = {*schemas["ChatRequest"]["properties"], *schemas["CompletionRequest"]["properties"]}
