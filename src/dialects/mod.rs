@@ -13,6 +13,7 @@ mod limits;
 pub mod openai;
 mod route;
 mod schemas;
+mod tokenizing;
 
 pub use self::body::{Body, Ids};
 pub use self::error::ApiError;

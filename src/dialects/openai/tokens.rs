@@ -10,6 +10,7 @@ use super::messages;
 use crate::dialects::body::Body;
 use crate::dialects::error::{ApiError, Result, require};
 use crate::dialects::route::{Answer, Work, to_json};
+use crate::dialects::tokenizing::{MakeReply, Tokenize};
 use crate::generate::{self, FieldNames, Input, LoadedModel, Server, Ticket};
 use crate::text::TokenId;
 
@@ -31,12 +32,6 @@ pub struct Tokens {
     token_strs: Option<Vec<Option<String>>>,
 }
 
-pub struct Tokenize {
-    input: Input,
-    names: FieldNames,
-    lists_entries: bool,
-}
-
 pub fn tokenize(body: &mut Body) -> Result<Tokenize> {
     #[derive(Deserialize)]
     struct TextFields {
@@ -54,26 +49,12 @@ pub fn tokenize(body: &mut Body) -> Result<Tokenize> {
         chat.conversation.tools = tools.unwrap_or_default();
         ("messages", Input::Chat(chat))
     };
-    Ok(Tokenize { input, names: FieldNames::new(name), lists_entries: return_token_strs == Some(true) })
-}
-
-impl Work for Tokenize {
-    type Output = Answer;
-
-    fn check(&self, server: &Server) -> Result<()> {
-        generate::check_limits(server, &self.input, None)
-            .map_err(|error| ApiError::from_core(error, &self.names))
-    }
-
-    fn run(self, server: &Server, model: &Arc<LoadedModel>, mut ticket: Ticket) -> Result<Answer> {
-        let tokens = generate::tokenize(server, model, &mut ticket, self.input);
-        let (tokens, ignored) = tokens.map_err(|error| ApiError::from_core(error, &self.names))?;
-        let ignored = ignored.iter().map(|field| self.names.path(field)).collect();
+    let reply: MakeReply = Box::new(move |model, tokens| {
         let entries = || tokens.iter().map(|&token| model.token_entry(token)).collect();
-        let (count, token_strs) = (tokens.len(), self.lists_entries.then(entries));
-        let reply = Tokens { count, max_model_len: model.context_len(), tokens, token_strs };
-        Ok(Answer { json: to_json(&reply), tokens: count, ignored })
-    }
+        let (count, token_strs) = (tokens.len(), (return_token_strs == Some(true)).then(entries));
+        to_json(&Tokens { count, max_model_len: model.context_len(), tokens, token_strs })
+    });
+    Ok(Tokenize { input, names: FieldNames::new(name), reply })
 }
 
 #[derive(Deserialize, JsonSchema)]
