@@ -1,15 +1,20 @@
 //! A request's JSON, from which each typed group of fields takes its own. What is left over is unknown.
 
+use std::collections::HashMap;
+
 use serde::de::{self, DeserializeOwned, Visitor};
 use serde_json::{Map, Value};
 
 use super::error::{ApiError, BAD_REQUEST, Result, require};
 use super::limits::BodyLimits;
-use crate::json;
+use crate::generate::{Field, FieldNames, top_field};
+use crate::json::{self, FieldError};
 
 pub struct Body {
     fields: Map<String, Value>,
     ignored: Vec<String>,
+    /// For each field that was lifted out of another, where the client wrote it.
+    origins: HashMap<String, String>,
     pub(super) limits: BodyLimits,
     pub(super) ids: Ids,
 }
@@ -33,13 +38,45 @@ impl Body {
         };
         json::tidy(&mut fields);
         limits.check_schemas(&fields)?;
-        Ok(Self { fields, ignored: Vec::new(), limits, ids })
+        Ok(Self { fields, ignored: Vec::new(), origins: HashMap::new(), limits, ids })
     }
 
     /// Takes the fields that the struct `T` declares.
     pub fn read<T: DeserializeOwned>(&mut self) -> Result<T> {
         let fields = field_names::<T>().iter().filter_map(|&name| self.fields.shift_remove_entry(name));
-        Ok(json::read(fields.collect())?)
+        json::read(fields.collect())
+            .map_err(|FieldError { path, problem }| ApiError::invalid(&self.as_written(&path), problem))
+    }
+
+    /// Makes the members of the object `parent` fields of the body, each under the name that `rename` gives it.
+    pub(super) fn lift(
+        &mut self,
+        parent: &str,
+        members: Map<String, Value>,
+        rename: fn(&str) -> &str,
+    ) -> Result<()> {
+        for (key, value) in members {
+            let (name, path) = (rename(&key), format!("{parent}.{key}"));
+            let agrees = self.fields.get(name).is_none_or(|other| *other == value);
+            require!(agrees, &path, "differs from `{}`, which sets the same thing", self.as_written(name));
+            self.fields.insert(name.to_owned(), value);
+            self.origins.insert(name.to_owned(), path);
+        }
+        self.limits.check_schemas(&self.fields)
+    }
+
+    /// Lets the core's errors name each lifted field that has been read as the client wrote it.
+    pub(super) fn name_lifted(&self, names: &mut FieldNames) {
+        let taken = self.origins.keys().filter(|name| !self.has(name)).map(|name| Field::from(name.clone()));
+        for field in [Field::MaxTokens, Field::MinTokens, Field::Constraint].into_iter().chain(taken) {
+            let origin = self.origins.get(&names.path(&field));
+            names.exceptions.extend(origin.map(|path| (field, path.clone())));
+        }
+    }
+
+    fn as_written(&self, path: &str) -> String {
+        let (field, rest) = path.split_at(top_field(path).len());
+        self.origins.get(field).map_or_else(|| path.to_owned(), |origin| format!("{origin}{rest}"))
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
@@ -57,7 +94,7 @@ impl Body {
                 |value: Value| serde_json::from_str::<Value>(harmless).is_ok_and(|known| known == value);
             require!(
                 self.take(name).is_none_or(is_harmless),
-                name,
+                &self.as_written(name),
                 "is not supported on this route: {remedy}"
             );
         }
@@ -77,7 +114,8 @@ impl Body {
 
     /// The fields that nothing took, and those that were noted.
     pub fn into_ignored(self) -> impl Iterator<Item = String> {
-        self.fields.into_iter().map(|(name, _)| name).chain(self.ignored)
+        let Self { fields, ignored, mut origins, .. } = self;
+        fields.into_iter().map(move |(name, _)| origins.remove(&name).unwrap_or(name)).chain(ignored)
     }
 }
 

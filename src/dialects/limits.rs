@@ -8,8 +8,9 @@ use serde_json::{Map, Value};
 use super::error::{ApiError, BAD_REQUEST, PAYLOAD_TOO_LARGE, Result, require};
 
 /// The fields that are compiled to a grammar.
-const SCHEMA_FIELDS: [&str; 10] = [
+const SCHEMA_FIELDS: [&str; 11] = [
     "tools",
+    "format",
     "response_format",
     "structured_outputs",
     "text",

@@ -10,13 +10,15 @@ mod conversation;
 mod error;
 mod fields;
 mod limits;
+pub mod ollama;
 pub mod openai;
 mod route;
 mod schemas;
 mod tokenizing;
+mod tool_choice;
 
 pub use self::body::{Body, Ids};
 pub use self::error::ApiError;
 pub use self::fields::ModelField;
 pub use self::limits::BodyLimits;
-pub use self::route::{Answer, Frame, MakeWriter, Ready, StandIn, Translation, Work, Writer};
+pub use self::route::{Answer, Frame, Framing, MakeWriter, Ready, StandIn, Translation, Work, Writer};

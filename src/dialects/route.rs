@@ -58,6 +58,10 @@ pub struct Answer {
 
 /// Writes a generation's events as a dialect's reply.
 pub trait Writer: Send {
+    fn framing(&self) -> Framing {
+        Framing::Events
+    }
+
     /// What a stream sends before the first event.
     fn open(&mut self) -> Vec<Frame> {
         Vec::new()
@@ -65,6 +69,9 @@ pub trait Writer: Send {
 
     /// In place of `open`, where a [`StandIn`] has sent this many frames.
     fn take_over(&mut self, _frames: usize) {}
+
+    /// The ignored fields of a stream that began too early for its header to name them all.
+    fn note_ignored(&mut self, _names: &[String]) {}
 
     /// What a stream sends when it has been silent for long: an event that adds nothing to the reply.
     fn keep_alive(&mut self) -> Vec<Frame>;
@@ -79,7 +86,16 @@ pub trait Writer: Send {
     fn whole(self: Box<Self>) -> String;
 }
 
-/// One server-sent event.
+/// How a stream parts its frames.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Framing {
+    /// Server-sent events.
+    Events,
+    /// A line of JSON for each.
+    Lines,
+}
+
+/// One event or line of a stream.
 pub struct Frame {
     pub name: Option<String>,
     pub data: String,

@@ -1,7 +1,7 @@
 //! What a request gives back.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::error::Field;
 use super::transfer::Offer;
@@ -31,6 +31,15 @@ pub struct Header {
     /// The values in effect, which may be the model's defaults.
     pub temperature: f32,
     pub top_p: f32,
+    pub timing: Timing,
+}
+
+/// What a request's time went to before it was prepared.
+#[derive(Clone, Copy)]
+pub struct Timing {
+    pub arrived: Instant,
+    /// How long it waited for its model to load.
+    pub loading: Duration,
 }
 
 pub enum Event {

@@ -1,10 +1,11 @@
 //! Bounds what all requests together may hold. The engine keeps their order; this only counts.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::blocking::block_on;
 use super::error::{Error, ErrorKind, Result, require};
+use super::event::Timing;
 use super::interest::{Abandonment, Interest};
 use super::turns::{SMALL_BYTES, Turn, Turns};
 
@@ -30,6 +31,7 @@ impl Queue {
     pub fn ticket(self: &Arc<Self>, arrived: Instant) -> Ticket {
         Ticket {
             arrived,
+            loading_time: Duration::ZERO,
             queue: Arc::clone(self),
             own: Load::default(),
             reply_bytes: 0,
@@ -47,6 +49,8 @@ impl Queue {
 /// A request that is alone always fits.
 pub struct Ticket {
     pub arrived: Instant,
+    /// How long it waited for its model to load.
+    pub loading_time: Duration,
     queue: Arc<Queue>,
     own: Load,
     reply_bytes: usize,
@@ -55,6 +59,10 @@ pub struct Ticket {
 }
 
 impl Ticket {
+    pub fn timing(&self) -> Timing {
+        Timing { arrived: self.arrived, loading: self.loading_time }
+    }
+
     /// Takes places for this many prompts in all, unless the other requests have filled the queue.
     pub fn enter(&mut self, prompts: usize) -> Result<()> {
         let (mut all, limit) = (self.queue.load(), self.queue.max_prompts);

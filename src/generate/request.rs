@@ -106,6 +106,8 @@ pub struct Chat {
     /// The names of the only functions that may be called. The model is still shown them all.
     pub allowed_tools: Option<Vec<String>>,
     pub parallel_calls: bool,
+    /// Whether a model with no chat template may continue a lone message as a plain text.
+    pub may_be_text: bool,
 }
 
 impl Chat {
@@ -118,7 +120,17 @@ impl Chat {
             tool_choice: Some(ToolChoice::Auto),
             allowed_tools: None,
             parallel_calls: true,
+            may_be_text: false,
         }
+    }
+
+    pub(super) fn as_text(&self) -> Option<Text> {
+        let [message] = &self.conversation.messages[..] else { return None };
+        (self.may_be_text && self.images.is_empty()).then(|| Text {
+            texts: vec![message.content.text("")],
+            add_special_tokens: self.add_special_tokens,
+            ..Text::default()
+        })
     }
 
     /// Stops the prompt inside the last message.

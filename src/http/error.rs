@@ -6,7 +6,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 
-use crate::dialects::{ApiError, anthropic, openai};
+use crate::dialects::{ApiError, anthropic, ollama, openai};
 use crate::generate::{Server, loggable};
 
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
@@ -48,11 +48,16 @@ impl IntoResponse for ApiError {
 
 /// Gives an error the shape of the dialect whose path was asked for, whichever layer it came from.
 pub async fn in_dialect(request: Request, next: Next) -> Response {
-    let is_anthropic = request.uri().path().starts_with(anthropic::ROUTE);
+    let reshape: fn(&ApiError) -> Response = match request.uri().path() {
+        path if path.starts_with(anthropic::ROUTE) => {
+            |it| Json(anthropic::ErrorBody::from(it)).into_response()
+        }
+        path if path.starts_with(ollama::PREFIX) => |it| Json(ollama::ErrorBody::from(it)).into_response(),
+        _ => return next.run(request).await,
+    };
     let response = next.run(request).await;
-    let error = response.extensions().get::<ApiError>().filter(|_| is_anthropic);
-    let Some(body) = error.map(anthropic::ErrorBody::from) else { return response };
+    let Some(body) = response.extensions().get().map(reshape) else { return response };
     let (mut head, _) = response.into_parts();
     head.headers.remove(header::CONTENT_LENGTH);
-    (head, Json(body)).into_response()
+    (head, body).into_response()
 }

@@ -5,6 +5,7 @@ mod access;
 mod app;
 mod connections;
 mod error;
+mod framing;
 mod generating;
 mod layers;
 mod openapi;

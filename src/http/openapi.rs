@@ -8,11 +8,12 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::dialects::anthropic;
+use super::framing::LINES_TYPE;
 use crate::dialects::openai::models::{Model, ModelList};
 use crate::dialects::openai::schemas::{ChatReply, CompletionReply, requests};
 use crate::dialects::openai::tokens::{Text, Tokens};
 use crate::dialects::openai::{ErrorBody, responses};
+use crate::dialects::{anthropic, ollama};
 
 const ABOUT: &str = "An OpenAI-compatible inference server. In a request, null means absent. \
     Unknown fields are named in the reply's x-sconce-ignored header.";
@@ -38,12 +39,15 @@ fn generate() -> Value {
     // An optional field may be left out of a request, but in a reply it is there and null.
     let (mut reading, mut writing) =
         (settings.clone().into_generator(), settings.for_serialize().into_generator());
-    let (mut schemas, paths) = (requests(&mut reading), paths(&mut writing));
+    let (mut schemas, mut paths) = (requests(&mut reading), paths(&mut writing));
+    ollama_paths(&mut writing).into_iter().for_each(|(path, operations)| paths[path] = of_ollama(operations));
     schemas.extend(anthropic::requests(&mut reading));
+    schemas.extend(ollama::requests(&mut reading));
     let error = |content| json!({"description": "A refusal or a failure", "content": content});
     let errors = json!({
         "Error": error(content::<ErrorBody>(&mut writing)),
         "AnthropicError": error(content::<anthropic::ErrorBody>(&mut writing)),
+        "OllamaError": error(content::<ollama::ErrorBody>(&mut writing)),
     });
     for (name, schema) in [reading, writing].into_iter().flat_map(|mut side| side.take_definitions(true)) {
         assert!(schemas.insert(name, schema).is_none(), "a request's type and a reply's have one name");
@@ -89,6 +93,14 @@ fn paths(types: &mut SchemaGenerator) -> Value {
     })
 }
 
+#[rustfmt::skip]
+fn ollama_paths(types: &mut SchemaGenerator) -> Vec<(&'static str, Value)> {
+    vec![
+        ("/api/chat", post("ollamaChat", "Answer a conversation, in Ollama's shape", "OllamaChatRequest", lines::<ollama::chat::Reply>(types))),
+        ("/api/generate", post("ollamaGenerate", "Answer or continue a prompt, in Ollama's shape", "OllamaGenerateRequest", lines::<ollama::generate::Reply>(types))),
+    ]
+}
+
 fn get(id: &str, summary: &str, reply: Value) -> Value {
     json!({"get": operation(id, summary, reply)})
 }
@@ -102,6 +114,12 @@ fn post(id: &str, summary: &str, request: &str, reply: Value) -> Value {
 
 fn of_anthropic(mut path: Value) -> Value {
     path["post"]["responses"]["default"]["$ref"] = "#/components/responses/AnthropicError".into();
+    path
+}
+
+fn of_ollama(mut path: Value) -> Value {
+    let method = if path["get"].is_null() { "post" } else { "get" };
+    path[method]["responses"]["default"]["$ref"] = "#/components/responses/OllamaError".into();
     path
 }
 
@@ -125,5 +143,12 @@ fn content<T: JsonSchema>(types: &mut SchemaGenerator) -> Value {
 fn streamable<Whole: JsonSchema, Event: JsonSchema>(types: &mut SchemaGenerator) -> Value {
     let mut content = content::<Whole>(types);
     content["text/event-stream"] = json!({"schema": types.subschema_for::<Event>()});
+    content
+}
+
+/// One object, or a stream of them.
+fn lines<T: JsonSchema>(types: &mut SchemaGenerator) -> Value {
+    let mut content = content::<T>(types);
+    content[LINES_TYPE] = content["application/json"].clone();
     content
 }

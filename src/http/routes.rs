@@ -15,7 +15,7 @@ use super::preparing::{Reader, read_and_run};
 use super::upload::Upload;
 use super::{playground, transfer};
 use crate::dialects::openai::{chat, completions, models, responses, tokens};
-use crate::dialects::{Answer, ApiError, Translation, Work, anthropic};
+use crate::dialects::{Answer, ApiError, Translation, Work, anthropic, ollama};
 use crate::generate::{BLOCKS_ROUTE, loggable};
 
 /// The routes that need the API key, if there is one.
@@ -27,6 +27,8 @@ pub fn keyed() -> Router<App> {
         .route("/v1/responses", generating(responses::read))
         .route(anthropic::ROUTE, generating(anthropic::read))
         .route("/v1/messages/count_tokens", answering(anthropic::count_tokens))
+        .route("/api/chat", generating(ollama::chat::read))
+        .route("/api/generate", generating(ollama::generate::read))
         .route("/v1/models", get(list_models))
         .route("/v1/models/{*model}", get(describe_model))
         .route("/tokenize", answering(tokens::tokenize))

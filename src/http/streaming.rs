@@ -1,16 +1,15 @@
-//! Sends what a dialect's writer writes as server-sent events, and never lets the stream fall silent.
+//! Sends what a dialect's writer writes as a stream, and never lets that fall silent.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
-use axum::response::sse::{self, Sse};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
 use super::error::Result;
+use super::framing::{self, Piece};
 use super::preparing::Ignored;
 use crate::dialects::{ApiError, Frame, MakeWriter, StandIn, Writer};
 use crate::generate::{Event, FieldNames, Generation, Header};
@@ -61,10 +60,9 @@ pub fn respond_early(
 fn response(writer: Box<dyn Writer>, stage: Stage, keep_alive: Duration) -> Response {
     let mut reply =
         Reply { writer, stage, keep_alive, deadline: Instant::now() + keep_alive, frames_sent: 0 };
-    let opening = reply.write(|writer| writer.open());
+    let (framing, opening) = (reply.writer.framing(), reply.write(|writer| writer.open()));
     let rest = stream::unfold(reply, |mut reply| async { Some((reply.advance().await?, reply)) });
-    Sse::new(stream::iter([opening]).chain(rest).flat_map(stream::iter).map(Ok::<_, Infallible>))
-        .into_response()
+    framing::respond(framing, stream::iter([opening]).chain(rest).flat_map(stream::iter))
 }
 
 impl Stage {
@@ -80,14 +78,14 @@ impl Stage {
 
 impl Reply {
     /// What is to be sent next, which may be nothing. Absent after the end.
-    async fn advance(&mut self) -> Option<Vec<sse::Event>> {
+    async fn advance(&mut self) -> Option<Vec<Piece>> {
         let sent = match &mut self.stage {
             Stage::Over => return None,
             // Tokens that the writer holds back may come so fast that no wait times out.
             _ if Instant::now() >= self.deadline => {
                 self.deadline = Instant::now() + self.keep_alive;
                 let frames = self.write(|writer| writer.keep_alive());
-                [sse::Event::DEFAULT_KEEP_ALIVE].into_iter().chain(frames).collect()
+                [Piece::KeepAlive].into_iter().chain(frames).collect()
             }
             Stage::Starting { starting, created } => {
                 match (*created, timeout_at(self.deadline, starting).await) {
@@ -105,28 +103,26 @@ impl Reply {
         Some(sent)
     }
 
-    /// It is too late for a header, so a comment names what is ignored.
-    fn take_over(&mut self, started: Started, created: i64) -> Vec<sse::Event> {
+    /// It is too late for a header, so a comment or the writer names what is ignored.
+    fn take_over(&mut self, started: Started, created: i64) -> Vec<Piece> {
         let Started { header, generation, writer, names, ignored, .. } = started;
         (self.writer, self.stage) = (writer(Header { created, ..header }), Stage::running(generation, names));
         self.writer.take_over(self.frames_sent);
-        let comment = ignored.list().map(|names| format!("{}: {names}", Ignored::HEADER));
-        Vec::from_iter(comment.map(|text| sse::Event::default().comment(text)))
+        self.writer.note_ignored(&ignored.0);
+        Vec::from_iter(ignored.list().map(|names| Piece::Comment(format!("{}: {names}", Ignored::HEADER))))
     }
 
-    fn close(&mut self, failure: Option<&ApiError>) -> Vec<sse::Event> {
+    fn close(&mut self, failure: Option<&ApiError>) -> Vec<Piece> {
         self.stage = Stage::Over;
         self.write(|writer| writer.close(failure))
     }
 
-    fn write(&mut self, write: impl FnOnce(&mut dyn Writer) -> Vec<Frame>) -> Vec<sse::Event> {
+    fn write(&mut self, write: impl FnOnce(&mut dyn Writer) -> Vec<Frame>) -> Vec<Piece> {
         let frames = write(self.writer.as_mut());
         if !frames.is_empty() {
             (self.deadline, self.frames_sent) =
                 (Instant::now() + self.keep_alive, self.frames_sent + frames.len());
         }
-        let event =
-            |Frame { name, data }| name.into_iter().fold(sse::Event::default(), sse::Event::event).data(data);
-        frames.into_iter().map(event).collect()
+        frames.into_iter().map(Piece::Frame).collect()
     }
 }

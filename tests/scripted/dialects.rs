@@ -22,13 +22,14 @@ struct Dialect {
     said: fn(&Value) -> Vec<&Value>,
 }
 
-const DIALECTS: [Dialect; 3] = [
+const DIALECTS: [Dialect; 4] = [
     Dialect {
         path: CHAT,
         said: |it| vec![&it["choices"][0]["message"]["content"], &it["choices"][0]["delta"]["content"]],
     },
     Dialect { path: "/v1/responses", said: |it| vec![&it["output"][0]["content"][0]["text"], &it["delta"]] },
     Dialect { path: "/v1/messages", said: |it| vec![&it["content"][0]["text"], &it["delta"]["text"]] },
+    Dialect { path: "/api/chat", said: |it| vec![&it["message"]["content"]] },
 ];
 
 /// What the prompt must hold, and the request in each dialect.
@@ -46,6 +47,7 @@ fn conversations() -> Vec<(&'static [&'static str], [Value; DIALECTS.len()])> {
             json!({"messages": [system, hi, hello, aside, more]}),
             json!({"instructions": "Be brief.", "input": [hi, hello, aside, more]}),
             json!({"system": "Be brief.", "messages": [hi, hello, aside, more]}),
+            json!({"messages": [system, hi, hello, aside, more]}),
         ]),
         (&["天気", "Hmm", "Looking.", "Köln", "tool c1", "雨", "tool c2", "雪", "More"], [
             json!({"tools": [{"type": "function", "function": function}], "messages": [hi,
@@ -65,21 +67,29 @@ fn conversations() -> Vec<(&'static [&'static str], [Value; DIALECTS.len()])> {
                     {"type": "tool_use", "id": "c2", "name": "weather", "input": {}}]},
                 {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c1", "content": "雨"},
                     {"type": "tool_result", "tool_use_id": "c2", "content": [{"type": "text", "text": "雪"}]}, {"type": "text", "text": "More"}]}]}),
+            json!({"tools": [{"function": function}], "messages": [hi,
+                {"role": "assistant", "thinking": "Hmm", "content": "Looking.", "tool_calls": [
+                    {"id": "c1", "function": {"name": "weather", "arguments": input}},
+                    {"id": "c2", "function": {"name": "weather", "arguments": {}}}]},
+                {"role": "tool", "tool_name": "weather", "content": "雨"}, {"role": "tool", "content": "雪"}, more]}),
         ]),
         (&["What is this?"], [
             json!({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": data_url(&png)}}, {"type": "text", "text": "What is this?"}]}]}),
             json!({"input": [{"role": "user", "content": [{"type": "input_image", "image_url": data_url(&png)}, {"type": "input_text", "text": "What is this?"}]}]}),
             json!({"messages": [{"role": "user", "content": [{"type": "image", "source": source}, {"type": "text", "text": "What is this?"}]}]}),
+            json!({"messages": [{"role": "user", "images": [source["data"]], "content": "What is this?"}]}),
         ]),
         (&["high", "Привет"], [
             json!({"messages": [hi], "reasoning_effort": "high", "response_format": {"type": "json_schema", "json_schema": {"schema": answer}}}),
             json!({"input": [hi], "reasoning": {"effort": "high"}, "text": {"format": {"type": "json_schema", "schema": answer}}}),
             json!({"messages": [hi], "output_config": {"effort": "high", "format": {"type": "json_schema", "schema": answer}}}),
+            json!({"messages": [hi], "think": "high", "format": answer}),
         ]),
         (&["none", "你好"], [
             json!({"messages": [hi, hello], "reasoning_effort": "none", "continue_final_message": true, "stop": "bab"}),
             json!({"input": [hi, hello], "reasoning": {"effort": "none"}, "continue_final_message": true, "stop": "bab"}),
             json!({"messages": [hi, hello], "thinking": {"type": "disabled"}, "stop_sequences": ["bab"]}),
+            json!({"messages": [hi, hello], "think": false, "options": {"stop": ["bab"]}}),
         ]),
     ]
 }
@@ -160,5 +170,14 @@ fn an_image_in_a_tools_result_becomes_a_note_only_for_a_model_that_reads_none() 
             assert_eq!(counts.into_iter().flatten().sum::<u64>(), len as u64, "{place}");
             assert_eq!(response.header("x-sconce-ignored"), ignored);
         }
+    }
+    // In Ollama's messages, images come before the text.
+    let body = json!({"messages": [{"role": "tool", "tool_call_id": "1", "content": "図", "images": [data]}], "max_tokens": 1, "stream": false});
+    for (server, ignored, len) in
+        [(&text_only, Some("messages[0].images[0]"), tokens.len()), (&seeing, None, rows.len())]
+    {
+        let response = server.post("/api/chat", &body);
+        assert_eq!(response.json()["prompt_eval_count"], len);
+        assert_eq!(response.header("x-sconce-ignored"), ignored);
     }
 }

@@ -23,6 +23,7 @@ mod life;
 mod limits;
 mod metrics;
 mod model;
+mod ollama;
 mod pages;
 mod preparation;
 mod processors;

@@ -48,8 +48,9 @@ fn every_described_route_exists_and_reads_every_described_field() {
             let wrong = if schema["type"][0] == "number" { json!("a") } else { json!(0.5) };
             let body = with(&with(&base, json!({"max_tokens": 1})), json!({name: wrong}));
             let response = server.post(path, &body);
-            if path.starts_with("/v1/messages") {
-                let named = format!("\"message\":\"`{name}`");
+            if path.starts_with("/v1/messages") || path.starts_with("/api/") {
+                let key = if path.starts_with("/api/") { "error" } else { "message" };
+                let named = format!("\"{key}\":\"`{name}`");
                 assert!(
                     response.status == 400 && response.text.contains(&named),
                     "{name}: {}",

@@ -162,6 +162,24 @@ fn a_stream_that_is_slow_to_prepare_begins_early_and_then_goes_on_or_fails() {
 }
 
 #[test]
+fn lines_that_began_early_name_what_was_ignored_in_the_last() {
+    let (mut setup, opened) = (Setup::new(says(&["да"])).flags(&IMPATIENT), Arc::<OnceLock<()>>::default());
+    let gate = Arc::clone(&opened);
+    setup.registry.register("slow", move |_| {
+        gate.wait();
+        Ok(Idle)
+    });
+    let server = setup.start();
+    let options = json!({"logits_processors": ["slow"], "length_penalty": 2, "num_ctx": 8});
+    let mut stream = Stream::open(&server, "/api/generate", &json!({"prompt": "hi", "options": options}));
+    assert!(stream.lines.next().unwrap().contains(r#""response":"","done":false"#));
+    opened.set(()).unwrap();
+    let lines = Vec::from_iter(stream.lines.map(|line| line.parse::<Value>().unwrap()));
+    assert_eq!(String::from_iter(lines.iter().filter_map(|line| line["response"].as_str())), "да");
+    assert_eq!(lines.last().unwrap()["ignored"], json!(["options.num_ctx", "options.length_penalty"]));
+}
+
+#[test]
 fn a_response_that_overflows_after_its_stream_has_begun_keeps_the_code_for_that() {
     let (preparing, opened) = (Arc::new(AtomicUsize::new(0)), Arc::<OnceLock<()>>::default());
     let (count, gate) = (Arc::clone(&preparing), Arc::clone(&opened));

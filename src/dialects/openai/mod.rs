@@ -16,7 +16,6 @@ pub mod models;
 pub mod responses;
 pub mod schemas;
 pub mod tokens;
-mod tool_choice;
 
 pub use self::delivery::ReportFields;
 pub use self::error::ErrorBody;

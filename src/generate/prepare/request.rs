@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::chat::ChatInput;
 use super::context::Preparation;
@@ -14,7 +15,7 @@ use crate::chat::Thinking;
 use crate::engine::{self, Prompt, PromptInput, Search};
 use crate::generate::controls::OutputControls;
 use crate::generate::error::{Error, Field, Result, number, require, within};
-use crate::generate::event::Header;
+use crate::generate::event::{Header, Timing};
 use crate::generate::generation::Prepared;
 use crate::generate::loaded::LoadedModel;
 use crate::generate::queue::Ticket;
@@ -169,6 +170,7 @@ pub fn prepare(
         prompt_logprobs,
         temperature: params.temperature,
         top_p: params.filters.top_p,
+        timing: ticket.timing(),
     };
     let pipeline = Pipeline::new(SamplingParams { guide, ..params }, &text);
     let request = engine::Request {
@@ -201,6 +203,7 @@ pub fn foresee(model: &LoadedModel, request: &Request) -> Header {
         prompt_logprobs: None,
         temperature: in_effect(request.sampling.temperature, model.defaults.temperature),
         top_p: in_effect(request.sampling.top_p, model.defaults.top_p),
+        timing: Timing { arrived: Instant::now(), loading: Duration::ZERO },
     }
 }
 
@@ -211,6 +214,12 @@ impl Preparation<'_> {
                 let (echo, TextPrompts { prompts, endings, added_tokens }) =
                     (text.echo, self.text_prompts(text)?);
                 Inputs { prompts, echo, endings, added_tokens, ..Inputs::default() }
+            }
+            Input::Chat(chat)
+                if let Some(text) = chat.as_text().filter(|_| !self.model.has_chat_template()) =>
+            {
+                chat.conversation.reasoning_effort.iter().for_each(|_| self.ignore("reasoning_effort"));
+                self.inputs(Input::Text(text))?
             }
             Input::Chat(mut chat) => {
                 let tools = self.offer_tools(&mut chat)?;

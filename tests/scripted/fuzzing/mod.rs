@@ -45,7 +45,12 @@ fn send(server: &Server, path: &str, body: &[u8]) -> Option<String> {
     server.log.lock().unwrap().clear();
     let faults = ["server_error", "api_error", "overloaded_error"];
     assert!(!faults.iter().any(|fault| text.contains(&format!(r#""type":"{fault}""#))), "{text}");
-    if !response.status().is_success() {
+    if path.starts_with("/api/") {
+        // Its errors have no type, so in a stream the server's fault cannot be told from the client's.
+        assert!(!response.status().is_server_error(), "{text}");
+        let lines = Vec::from_iter(text.lines().map(|line| line.parse::<Value>().unwrap()));
+        assert!(response.status().is_success() || lines[0]["error"].is_string(), "{text}");
+    } else if !response.status().is_success() {
         let is_missing = path.starts_with("/v1/messages") && response.status() == 404;
         let kind = if is_missing { "not_found_error" } else { "invalid_request_error" };
         assert_eq!(text.parse::<Value>().unwrap()["error"]["type"], kind);

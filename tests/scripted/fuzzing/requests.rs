@@ -9,7 +9,7 @@ use crate::model::noisy;
 use crate::server::{Server, Setup};
 use crate::support::{CHAT, COMPLETIONS, with};
 
-const ROUTES: [&str; 7] = [
+const ROUTES: [&str; 9] = [
     COMPLETIONS,
     CHAT,
     "/v1/responses",
@@ -17,6 +17,8 @@ const ROUTES: [&str; 7] = [
     "/detokenize",
     "/v1/messages",
     "/v1/messages/count_tokens",
+    "/api/chat",
+    "/api/generate",
 ];
 
 pub fn run(input: &[u8]) -> bool {
@@ -73,7 +75,16 @@ pub fn seeds() -> Vec<Vec<u8>> {
     ]);
     let tools = json!([{"name": "f", "input_schema": schema, "strict": true}, {"name": "g", "input_schema": {}, "defer_loading": true}, {"type": "web_search_20250305"}]);
     let found = json!([{"role": "user", "content": [{"type": "tool_reference", "tool_name": "g"}]}, {"role": "assistant", "content": "a"}]);
+    let options = json!({"num_predict": 8, "temperature": 0.5, "top_k": 3, "repeat_penalty": 1.1, "repeat_last_n": 0, "stop": ["ba"], "num_ctx": 8, "min_tokens": 1});
+    let unpaired = json!([
+        {"role": "assistant", "thinking": "r", "tool_calls": [{"function": {"name": "f", "arguments": {"a": 1}}}]},
+        {"role": "tool", "tool_name": "f", "content": "é", "images": []},
+    ]);
     let own = [
+        (7, json!({"messages": unpaired, "tools": [{"function": function}], "think": "low", "options": options, "keep_alive": "5m"})),
+        (7, json!({"messages": [{"role": "assistant", "content": "a"}], "format": schema, "logprobs": true, "top_logprobs": 2, "stream": false, "options": options})),
+        (8, json!({"prompt": "a", "system": "b", "format": "json", "think": false, "context": [], "options": options})),
+        (8, json!({"prompt": "a", "suffix": "b", "raw": true, "template": "{{ .Prompt }}", "options": options})),
         (5, json!({"messages": turns, "tools": tools, "tool_choice": {"type": "any", "disable_parallel_tool_use": true}, "stream": true, "max_tokens": 8})),
         (5, json!({"messages": found, "tools": tools, "stop_sequences": ["b"], "thinking": {"type": "enabled", "budget_tokens": 2, "display": "omitted"}})),
         (5, json!({"messages": [{"role": "user", "content": "a"}], "output_config": {"effort": "low", "format": {"type": "json_schema", "schema": schema}}, "max_tokens": 0})),

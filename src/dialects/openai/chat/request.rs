@@ -9,9 +9,9 @@ use crate::dialects::body::Body;
 use crate::dialects::error::{ApiError, Result, require};
 use crate::dialects::fields::Route;
 use crate::dialects::openai::fields::{self, response_format};
-use crate::dialects::openai::tool_choice::{self, Members};
 use crate::dialects::openai::{delivery, messages};
 use crate::dialects::route::Translation;
+use crate::dialects::tool_choice::{self, Members};
 use crate::generate::{Chat, FieldNames, Function, Input};
 
 pub const ID_PREFIX: &str = "chatcmpl-";

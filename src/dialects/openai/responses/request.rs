@@ -16,8 +16,8 @@ use crate::dialects::conversation;
 use crate::dialects::error::{ApiError, Result, require};
 use crate::dialects::fields::Route;
 use crate::dialects::openai::fields;
-use crate::dialects::openai::tool_choice::{self, Members};
 use crate::dialects::route::Translation;
+use crate::dialects::tool_choice::{self, Members};
 use crate::generate::{Chat, FieldNames, Input};
 
 #[derive(Deserialize, JsonSchema)]

@@ -1,4 +1,4 @@
-//! `tool_choice`, which chat and Responses spell alike but for one level of nesting.
+//! `tool_choice`, which routes spell alike but for one level of nesting.
 
 use serde_json::Value;
 

@@ -1,0 +1,27 @@
+//! The JSON Schemas of requests. They come from the types that read them.
+
+use schemars::SchemaGenerator;
+use serde_json::Value;
+
+use super::chat::{ChatFields, ChoiceFields};
+use super::generate::GenerateFields;
+use super::options::OptionsField;
+use super::settings::{REFUSED, SharedFields};
+use crate::dialects::conversation::TemplateFields;
+use crate::dialects::schemas::{GENERATING, Group, fields, merged, request};
+
+const SHARED: &[Group] = &[fields::<SharedFields>, fields::<OptionsField>, fields::<TemplateFields>];
+
+/// The schema of each route's body, with its name.
+pub fn requests(generator: &mut SchemaGenerator) -> Vec<(String, Value)> {
+    let routes: [(&str, &[&[Group]]); _] = [
+        ("OllamaChatRequest", &[&[fields::<ChatFields>, fields::<ChoiceFields>], SHARED, GENERATING]),
+        ("OllamaGenerateRequest", &[&[fields::<GenerateFields>], SHARED, GENERATING]),
+    ];
+    let schema = |(name, groups)| {
+        let mut properties = merged(generator, groups);
+        properties.retain(|name, _| REFUSED.iter().all(|(refused, ..)| name != refused));
+        request(name, properties, &[])
+    };
+    routes.into_iter().map(schema).collect()
+}
