@@ -14,9 +14,12 @@ macro_rules! files {
 
 pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let files = files! {
-        "icon.svg", "layout.css", "composer.css", "settings.css", "replies.css", "tokens.css", "choice.js",
-        "composer.js", "controls.js", "dom.js", "examples.js", "form.js", "main.js", "reply.js", "server.js",
-        "settings.js", "snippets.js", "tokens.js", "turn.js",
+        "composer.css", "dialogs.css", "icon.svg", "layout.css", "replies.css", "settings.css", "tokens.css",
+        "access.js", "calls.js", "choice.js", "clipboard.js", "composer.js", "contrast.js", "controls.js",
+        "conversation.js", "dom.js", "examples.js", "form.js", "main.js", "models.js", "reply.js",
+        "requests.js", "run.js", "saved.js", "server.js", "settings.js", "shapes.js", "snippets.js",
+        "storage.js", "tabs.js", "tokens.js", "transcript.js", "turn.js", "undo.js", "values.js",
+        "withdrawn.js", "wording.js", "work.js",
     };
     let page = ("/", include_str!("page/index.html"));
     files.into_iter().chain([page]).fold(Router::new(), |router, (path, text)| {

@@ -1,9 +1,15 @@
 // The box in which a prompt is written and images are attached.
 
-import { byId, create } from "./dom.js";
+import { button, byId, create } from "./dom.js";
+import { remember } from "./undo.js";
+import * as work from "./work.js";
 
 /** @import {Mode} from "./server.js" */
-/** @import {Prompt} from "./turn.js" */
+/** @typedef {{name: string, url: string}} Image */
+/** @typedef {{text: string, images: Image[]}} Prompt */
+
+const IMAGES = [{ name: "string", url: (/** @type {unknown} */ url) => `${url}`.startsWith("data:image/") }];
+export const PROMPT = { text: "string", images: IMAGES };
 
 export const form = byId("composer", HTMLFormElement);
 export const input = byId("prompt", HTMLTextAreaElement);
@@ -13,17 +19,52 @@ const picker = byId("images", HTMLInputElement);
 const notice = byId("notice", HTMLElement);
 /** @type {Mode} */
 let mode = "chat";
+/** @type {Image[]} */
+let images = [];
 
 /** @returns {Prompt} */
-export function read() {
-  const images = mode === "chat" ? [...attachments.querySelectorAll("img")] : [];
-  return { text: input.value, images: images.map((image) => image.src) };
+export const read = () => ({ text: input.value, images: mode === "chat" ? images : [] });
+export const isEmpty = () => input.value === "" && read().images.length === 0;
+export const clear = () => write({ text: "", images: [] });
+
+/** @param {Prompt} prompt */
+export function write(prompt) {
+  writeText(prompt.text);
+  if (mode === "chat") attachOnly(prompt.images);
 }
 
-export function clear() {
-  input.value = "";
-  attachments.replaceChildren();
-  notice.textContent = "";
+/** @param {string} text */
+export function writeText(text) {
+  input.value = text;
+  work.changed("draft");
+}
+
+/** @param {string} message */
+export function say(message) {
+  notice.textContent = message;
+}
+
+/** @param {Image[]} kept */
+function attachOnly(kept) {
+  showImages(kept);
+  work.changed("images");
+}
+
+/** @param {Image[]} shown */
+function showImages(shown) {
+  images = shown;
+  const items = images.map((image) => {
+    const remove = button("×", () => detach(image), { ariaLabel: `Remove ${image.name}` });
+    return create("li", {}, create("img", { src: image.url, alt: image.name }), remove);
+  });
+  attachments.replaceChildren(...items);
+}
+
+/** @param {Image} image */
+function detach(image) {
+  remember("remove", "images");
+  attachOnly(images.filter((other) => other !== image));
+  input.focus();
 }
 
 /** @param {Mode} to */
@@ -36,22 +77,14 @@ export function showFor(to) {
 
 /** @param {Iterable<File>} files */
 function addImages(files) {
-  notice.textContent = "";
+  say("");
   for (const file of files) {
     if (!picker.accept.split(",").includes(file.type)) {
-      notice.textContent = `${file.name} is not a PNG, JPEG, WebP or GIF image.`;
+      say(`${file.name} is not a PNG, JPEG, WebP or GIF image.`);
       continue;
     }
     const reader = new FileReader();
-    reader.addEventListener("load", () => {
-      const remove = create("button", { type: "button", ariaLabel: `Remove ${file.name}` }, "×");
-      const item = create("li", {}, create("img", { src: String(reader.result), alt: file.name }), remove);
-      remove.addEventListener("click", () => {
-        item.remove();
-        input.focus();
-      });
-      attachments.append(item);
-    });
+    reader.onload = () => attachOnly([...images, { name: file.name, url: String(reader.result) }]);
     reader.readAsDataURL(file);
   }
 }
@@ -79,4 +112,13 @@ input.addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || event.isComposing || !(sendsAlone || event.ctrlKey || event.metaKey)) return;
   event.preventDefault();
   form.requestSubmit();
+});
+input.addEventListener("input", () => work.changed("draft"));
+work.register("images", { shape: IMAGES, get: () => images, set: showImages });
+work.register("draft", {
+  shape: "string",
+  get: () => input.value,
+  set(text) {
+    input.value = text;
+  },
 });

@@ -1,10 +1,10 @@
-// The controls that the settings panel shows, and how their text becomes a request's values.
+// The controls that the settings panel shows.
 
 /**
  * @typedef {object} Control
  * @property {string} field Its name in a request. A dot leads into an object.
  * @property {string} label
- * @property {"number" | "flag" | "select" | "text" | "secret" | "ids" | "prose" | "code" | "lines" | "json"} kind
+ * @property {"number" | "whole" | "flag" | "select" | "text" | "ids" | "prose" | "code" | "lines" | "json"} kind
  * @property {string} [hint] The placeholder.
  * @property {string | boolean} [initial] For a flag, this is also the server's default.
  * @property {[least: number, most: number, rest: number]} [slider]
@@ -16,6 +16,9 @@
 
 /** @type {(field: string, label: string, hint: string, slider?: Control["slider"]) => Control} */
 const number = (field, label, hint, slider) => ({ field, label, kind: "number", hint, slider });
+
+/** @type {(field: string, label: string, hint: string, more?: Partial<Control>) => Control} */
+const whole = (field, label, hint, more) => ({ field, label, kind: "whole", hint, ...more });
 
 /** @type {(field: string, label: string, more?: Partial<Control>) => Control} */
 const flag = (field, label, more) => ({ field, label, kind: "flag", initial: false, ...more });
@@ -32,14 +35,9 @@ export const SHARED = [
   {
     controls: [
       { field: "system", label: "System message", kind: "prose", hint: "The model's own", mode: "chat" },
-      number("seed", "Seed", "random"),
+      whole("seed", "Seed", "random"),
     ],
   },
-];
-
-/** @type {Group[]} */
-export const ACCESS = [
-  { title: "Access", controls: [{ field: "api_key", label: "API key", kind: "secret" }] },
 ];
 
 /** @type {Group[]} */
@@ -51,9 +49,9 @@ export const DECODING = [
       number("temperature", "Temperature", "auto", [0, 2, 1]),
       number("top_p", "Top p", "auto", [0, 1, 1]),
       number("min_p", "Min p", "auto", [0, 1, 0]),
-      number("top_k", "Top k", "auto"),
-      { ...number("max_tokens", "Max tokens", "auto"), initial: "256" },
-      number("min_tokens", "Min tokens", "0"),
+      whole("top_k", "Top k", "auto"),
+      whole("max_tokens", "Max tokens", "auto", { initial: "256" }),
+      whole("min_tokens", "Min tokens", "0"),
     ],
   },
   {
@@ -103,7 +101,7 @@ export const DECODING = [
       number("alpha_presence", "Alpha presence", "0"),
       number("alpha_frequency_src", "Alpha frequency, prompt", "0"),
       number("alpha_presence_src", "Alpha presence, prompt", "0"),
-      number("alpha_src_penalty_end_idx", "Prompt tokens counted", "all"),
+      whole("alpha_src_penalty_end_idx", "Prompt tokens counted", "all"),
     ],
   },
   {
@@ -136,10 +134,10 @@ export const DECODING = [
   {
     title: "Choices and beams",
     controls: [
-      number("n", "Choices", "1"),
+      whole("n", "Choices", "1"),
       flag("use_beam_search", "Beam search"),
       number("length_penalty", "Length penalty", "1"),
-      { ...number("top_logprobs", "Alternatives shown", "0"), initial: "5" },
+      whole("top_logprobs", "Alternatives shown", "0", { initial: "5" }),
     ],
   },
   {
@@ -162,39 +160,9 @@ export const DECODING = [
         hint: '{"enable_thinking": false}',
         mode: "chat",
       },
-      number("truncate_prompt_tokens", "Keep the last tokens", "all"),
+      whole("truncate_prompt_tokens", "Keep the last tokens", "all"),
     ],
   },
 ];
 
-/**
- * The value that a control's text stands for. Throws if it stands for none.
- * @param {Control} control
- * @param {string} text
- * @returns {unknown}
- */
-export function parse({ kind, field }, text) {
-  if (kind === "json") return JSON.parse(text);
-  if (kind === "number") return parseNumber(text);
-  if (kind === "ids")
-    return text
-      .split(/[\s,]+/)
-      .filter(Boolean)
-      .map(parseNumber);
-  if (kind === "lines")
-    return text
-      .split("\n")
-      .filter(Boolean)
-      .map((line) => line.replaceAll("\\n", "\n"));
-  const namesTool = field === "tool_choice" && !["auto", "none", "required"].includes(text);
-  return namesTool ? { type: "function", function: { name: text } } : text;
-}
-
-/** @param {string} text */
-function parseNumber(text) {
-  const value = Number(text);
-  if (text.trim() === "" || !Number.isFinite(value)) throw new Error(`"${text}" is not a number`);
-  if (Math.abs(value) > Number.MAX_SAFE_INTEGER)
-    throw new Error(`${text} is too large for a browser to send`);
-  return value;
-}
+export const CONTROLS = [...SHARED, ...DECODING].flatMap((group) => group.controls);

@@ -13,6 +13,15 @@ export function create(tag, properties = {}, ...children) {
 }
 
 /**
+ * @param {string} label
+ * @param {() => void} action
+ * @param {Partial<HTMLButtonElement>} properties
+ */
+export function button(label, action, properties = {}) {
+  return create("button", { type: "button", onclick: action, ...properties }, label);
+}
+
+/**
  * @template {HTMLElement} Kind
  * @param {string} id
  * @param {new () => Kind} kind
@@ -36,6 +45,6 @@ export class Segments {
   }
 
   set value(value) {
-    this.radios.find((radio) => radio.value === value)?.click();
+    for (const radio of this.radios) radio.checked = radio.value === value;
   }
 }

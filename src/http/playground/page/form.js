@@ -1,8 +1,9 @@
 // A set of controls on the page, read as a request's fields.
 
-import { parse } from "./controls.js";
 import { create } from "./dom.js";
 import { Refusal } from "./server.js";
+import { parse } from "./values.js";
+import { briefly, concerns } from "./wording.js";
 
 /** @import {Control, Group} from "./controls.js" */
 /** @import {Json, Mode} from "./server.js" */
@@ -66,7 +67,7 @@ class Row {
     try {
       this.value();
     } catch (error) {
-      this.complain(/** @type {Error} */ (error).message);
+      this.complain(briefly(/** @type {Refusal} */ (error)));
     }
   }
 
@@ -85,7 +86,7 @@ function inputFor({ kind, hint: placeholder = "", options = {} }) {
   }
   const typing = { placeholder, spellcheck: kind === "prose", autocapitalize: "off" };
   if (EDITORS.includes(kind)) return create("textarea", { ...typing, rows: kind === "json" ? 4 : 2 });
-  return create("input", { ...typing, type: kind === "secret" ? "password" : "text", autocomplete: "off" });
+  return create("input", { ...typing, type: "text", autocomplete: "off" });
 }
 
 /**
@@ -125,15 +126,17 @@ export class Form {
     this.show(this.mode);
   }
 
-  /** @returns {Entries} */
+  /** Those that are not as they began. @returns {Entries} */
   get entries() {
-    return Object.fromEntries(this.rows.map((row) => [row.control.field, row.entry]));
+    const changed = this.rows.filter((row) => row.entry !== row.initial);
+    return Object.fromEntries(changed.map((row) => [row.control.field, row.entry]));
   }
 
   /** Fields that are left out go back to how they began. */
   set entries(entries) {
     for (const row of this.rows) {
-      row.entry = entries[row.control.field] ?? row.initial;
+      const entry = entries[row.control.field];
+      row.entry = typeof entry === typeof row.initial ? entry : row.initial;
       if (row.entry !== row.initial) row.element.closest("details")?.setAttribute("open", "");
     }
     this.show(this.mode);
@@ -171,10 +174,10 @@ export class Form {
    * Shows a refusal beside the control that it is about, and returns that control's input if this form has it.
    * @param {Refusal} refusal
    */
-  blame({ field, message }) {
+  blame(refusal) {
     const shown = this.rows.filter((row) => !row.element.hidden);
-    const row = shown.find(({ control }) => control.field === field || control.field.startsWith(`${field}.`));
-    row?.complain(message.replace(/^`[^`]*`: /, ""));
+    const row = shown.find(({ control }) => concerns(refusal, control.field));
+    row?.complain(briefly(refusal));
     row?.element.closest("details")?.setAttribute("open", "");
     return row?.input;
   }

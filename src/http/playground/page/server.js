@@ -11,10 +11,14 @@ export class Refusal extends Error {
   /**
    * @param {string} message
    * @param {string | null} field
+   * @param {string | null} code
    */
-  constructor(message, field = null) {
+  constructor(message, field = null, code = null) {
     super(message);
-    this.field = field;
+    // The server's `param` names only the outermost field, and its message the place within that.
+    const path = /^`([^`]*)`: /.exec(message)?.[1];
+    this.field = field && path?.startsWith(field) ? path : field;
+    this.code = code;
   }
 }
 
@@ -24,7 +28,6 @@ export class Refusal extends Error {
  * @param {RequestInit} options
  */
 export async function call(route, key, options = {}) {
-  if (/[^ -~]/.test(key)) throw new Refusal("An API key has only ASCII characters.", "api_key");
   const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
   const response = await fetch(route, { ...options, headers }).catch(() => {
     throw new Refusal("The server does not answer. Is it still running?");
@@ -32,7 +35,7 @@ export async function call(route, key, options = {}) {
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));
   const message = error?.message ?? `The server answered ${response.status}.`;
-  throw new Refusal(message, response.status === 401 ? "api_key" : error?.param);
+  throw new Refusal(message, error?.param, response.status === 401 ? "invalid_api_key" : error?.code);
 }
 
 /**
@@ -53,7 +56,7 @@ export async function* chunks(response) {
     for (const line of lines.filter((line) => line.startsWith("data: "))) {
       if (line === "data: [DONE]") return;
       const chunk = JSON.parse(line.slice("data: ".length));
-      if (chunk.error) throw new Refusal(chunk.error.message, chunk.error.param);
+      if (chunk.error) throw new Refusal(chunk.error.message, chunk.error.param, chunk.error.code);
       yield chunk;
     }
   }

@@ -1,5 +1,6 @@
 // A request as a curl command or a Python program.
 
+import { copyOnClick } from "./clipboard.js";
 import { byId, Segments } from "./dom.js";
 import { ROUTES } from "./server.js";
 
@@ -72,13 +73,4 @@ function literal(value) {
   return `{${entries.join(", ")}}`;
 }
 
-copy.addEventListener("click", async () => {
-  try {
-    await navigator.clipboard.writeText(snippet.value);
-    copy.textContent = "Copied";
-  } catch {
-    // Browsers keep the clipboard from pages on plain HTTP, unless they are local.
-    snippet.select();
-    copy.textContent = document.execCommand("copy") ? "Copied" : "Selected";
-  }
-});
+copyOnClick(copy, () => snippet.value);

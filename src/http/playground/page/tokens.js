@@ -1,10 +1,16 @@
 // A reply's tokens, coloured by probability, with their alternatives on hover, touch or the arrow keys.
 
 import { byId, create } from "./dom.js";
+import { fits, orNull } from "./shapes.js";
 
 /** @import {Json} from "./server.js" */
-/** @typedef {{label: string, logprob: number | null}} Candidate */
-/** @typedef {Candidate & {bytes: Uint8Array, top: Candidate[]}} Token */
+/** @typedef {[label: string, logprob: number | null]} Candidate */
+/** @typedef {{label: string, logprob: number | null, text: string, top: Candidate[]}} Token */
+
+const LOGPROB = orNull("number");
+/** @type {(pair: any) => boolean} */
+const CANDIDATE = (pair) => Array.isArray(pair) && fits(pair[0], "string") && fits(pair[1], LOGPROB);
+export const TOKEN = { label: "string", logprob: LOGPROB, text: "string", top: [CANDIDATE] };
 
 /** The least probability of each colour but the last. */
 const BANDS = [0.9, 0.6, 0.3, 0.1];
@@ -16,25 +22,22 @@ let inspected;
 /**
  * Reads the `logprobs` of a chat choice or of a completion.
  * @param {Json | null} logprobs
- * @returns {Token[]}
+ * @returns {(Omit<Token, "text"> & {bytes: Uint8Array})[]}
  */
-export function tokensOf(logprobs) {
-  /** @type {(entry: Json) => Candidate} */
-  const candidate = ({ token, logprob }) => ({ label: token, logprob });
+function tokensOf(logprobs) {
   if (logprobs?.content) {
-    return logprobs.content.map((/** @type {Json} */ entry) => {
-      return {
-        ...candidate(entry),
-        bytes: Uint8Array.from(entry.bytes),
-        top: entry.top_logprobs.map(candidate),
-      };
-    });
+    return logprobs.content.map((/** @type {Json} */ entry) => ({
+      label: entry.token,
+      logprob: entry.logprob,
+      bytes: Uint8Array.from(entry.bytes),
+      top: entry.top_logprobs.map((/** @type {Json} */ other) => [other.token, other.logprob]),
+    }));
   }
   return (logprobs?.tokens ?? []).map((/** @type {string} */ label, /** @type {number} */ index) => ({
     label,
     logprob: logprobs?.token_logprobs[index],
     bytes: bytesOf(label),
-    top: Object.entries(logprobs?.top_logprobs[index] ?? {}).map(([label, logprob]) => ({ label, logprob })),
+    top: Object.entries(logprobs?.top_logprobs[index] ?? {}),
   }));
 }
 
@@ -45,17 +48,23 @@ function bytesOf(label) {
 }
 
 export class TokenView {
-  /** @type {{token: Token, text: string, span: HTMLElement}[]} */
+  /** @type {{token: Token, start: number, end: number, span: HTMLElement}[]} */
   items = [];
+  /** What the tokens spell. An item's start and end are places in this. */
+  text = "";
   decoder = new TextDecoder("utf-8", { ignoreBOM: true });
   element = create("div", {
     className: "tokens",
+    dir: "auto",
     tabIndex: 0,
     role: "group",
     ariaLabel: "Tokens. The left and right arrows show the alternatives of each.",
   });
 
-  constructor() {
+  /** @param {Token[]} tokens */
+  constructor(tokens) {
+    this.tokens = tokens;
+    for (const token of tokens) this.show(token);
     this.element.addEventListener("keydown", (event) => this.step(event));
     this.element.addEventListener("blur", closeCard);
     this.element.addEventListener(
@@ -64,19 +73,37 @@ export class TokenView {
     );
   }
 
+  /** @param {Json | null} logprobs */
+  absorb(logprobs) {
+    for (const { bytes, ...scores } of tokensOf(logprobs)) {
+      // A character that spans tokens is shown with the last of them.
+      const token = { ...scores, text: this.decoder.decode(bytes, { stream: true }) };
+      this.tokens.push(token);
+      this.show(token);
+    }
+  }
+
   /** @param {Token} token */
-  add(token) {
-    // A character that spans tokens is shown with the last of them.
-    const text = this.decoder.decode(token.bytes, { stream: true });
+  show(token) {
     const span = create("span", { className: "token" });
-    for (const piece of text.split(/(\n)/).filter(Boolean)) {
+    for (const piece of token.text.split(/(\n)/).filter(Boolean)) {
       span.append(piece === "\n" ? create("span", { className: "newline" }, piece) : piece);
     }
     if (token.logprob !== null) span.dataset.odds = band(token.logprob);
     span.addEventListener("pointerenter", () => openCard(token, span));
     span.addEventListener("click", () => openCard(token, span));
-    this.items.push({ token, text, span });
+    const start = this.text.length;
+    this.text += token.text;
+    this.items.push({ token, start, end: this.text.length, span });
     this.element.append(span);
+  }
+
+  /** Puts each mark before the token at its place, and removes the earlier marks. @param {[number, Element][]} marks */
+  insert(marks) {
+    for (const earlier of this.element.querySelectorAll(":scope > :not(.token)")) earlier.remove();
+    for (const [place, mark] of marks) {
+      this.element.insertBefore(mark, this.items.find(({ end }) => end > place)?.span ?? null);
+    }
   }
 
   /**
@@ -84,11 +111,25 @@ export class TokenView {
    * @param {string} text
    */
   markUnsent(text) {
+    // A healed first token begins with the end of the prompt.
+    const skipped = this.text.indexOf(text);
+    const healed = skipped > 0 && skipped < (this.items.find(({ end }) => end > 0)?.end ?? 0) ? skipped : 0;
+    const sent = this.text.slice(0, healed) + text;
     let position = 0;
-    for (const item of this.items) {
-      if (text.startsWith(item.text, position)) position += item.text.length;
-      else item.span.classList.add("unsent");
+    for (const { token, span } of this.items) {
+      if (sent.startsWith(token.text, position)) position += token.text.length;
+      else span.classList.add("unsent");
     }
+  }
+
+  markLastUnsent() {
+    this.items.at(-1)?.span.classList.add("unsent");
+  }
+
+  /** @param {string} reasoning */
+  markReasoning(reasoning) {
+    const last = this.text.indexOf(reasoning) + reasoning.length;
+    for (const { start, span } of this.items) span.classList.toggle("thought", start < last);
   }
 
   /** @param {TokenView} other */
@@ -127,9 +168,11 @@ function openCard(token, span) {
   closeCard();
   inspected = span;
   span.classList.add("inspected");
-  const others = token.top.filter(({ label }) => label !== token.label);
-  const ranked = [token, ...others].sort((a, b) => (b.logprob ?? 0) - (a.logprob ?? 0));
-  card.replaceChildren(...ranked.map((candidate) => cardRow(candidate, candidate === token)));
+  /** @type {Candidate} */
+  const own = [token.label, token.logprob];
+  const others = token.top.filter(([label]) => label !== token.label);
+  const ranked = [own, ...others].sort((a, b) => (b[1] ?? 0) - (a[1] ?? 0));
+  card.replaceChildren(...ranked.map((candidate) => cardRow(candidate, candidate === own)));
   card.hidden = false;
   placeCard();
 }
@@ -138,7 +181,7 @@ function openCard(token, span) {
  * @param {Candidate} candidate
  * @param {boolean} isChosen
  */
-function cardRow({ label, logprob }, isChosen) {
+function cardRow([label, logprob], isChosen) {
   const percent = logprob === null ? 0 : 100 * Math.exp(logprob);
   const figure = logprob === null ? "given" : percent < 0.1 ? "< 0.1%" : `${percent.toFixed(1)}%`;
   const visible = label.replaceAll(" ", "·").replaceAll("\n", "↵").replaceAll("\t", "⇥");

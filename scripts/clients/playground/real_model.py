@@ -1,71 +1,21 @@
-"""The playground, in headless Chromium."""
+"""The playground's main jobs, with the default model."""
 
-import base64
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
 
-from playwright.sync_api import Locator, Page, expect, sync_playwright
+from playwright.sync_api import Page, expect
 
-from .common import KEY, MODEL, WEATHER_TOOL, send
-
-QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-quic"]
-PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
-PATIENCE_MS = 120_000
+from ..common import KEY, MODEL, WEATHER_TOOL, send
+from .actions import ask, control, finished, said, sent, start, texts
+from .site import Site, reload
 
 
-@contextmanager
-def browse(url: str, has_key: bool = True, **options: Any) -> Iterator[Page]:
-    """The page must ask nothing of other servers, break no policy and throw no error."""
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-        page = playwright.chromium.launch(executable_path=path, args=QUIET).new_page(**options)
-        faults: list[object] = []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: faults.append(line) if "Security Policy" in line.text else None)
-        page.on("request", lambda sent: None if sent.url.startswith((url, "data:")) else faults.append(sent))
-        page.goto(url)
-        expect(page.get_by_label("API key")).to_be_focused()
-        if has_key:
-            page.keyboard.type(KEY)
-            page.keyboard.press("Enter")
-            expect(page.locator("#model")).to_have_text(MODEL)
-        yield page
-        assert not faults, faults
-
-
-def control(page: Page, label: str) -> Locator:
-    found = page.locator("#settings .panel > div:not([hidden]) .row:not([hidden])").get_by_label(
-        label, exact=True
-    )
-    found.evaluate("input => input.closest('details')?.setAttribute('open', '')")
-    return found
-
-
-def ask(page: Page, text: str) -> Locator:
-    page.locator("#prompt").fill(text)
-    page.keyboard.press("Control+Enter")
-    return finished(page)
-
-
-def finished(page: Page) -> Locator:
-    expect(page.locator("#send")).to_have_text("Send")
-    return page.locator(".turn").last
-
-
-def texts(turn: Locator) -> list[str]:
-    return turn.locator(".content").all_text_contents()
-
-
-def check_chat(url: str) -> None:
-    with browse(url) as page:
+def check_chat(site: Site) -> None:
+    with site.page() as page:
+        expect(page.locator("#model")).to_have_text(MODEL)
         control(page, "Temperature").fill("0")
         control(page, "Max tokens").fill("24")
         turn = ask(page, "What is the capital of France?")
@@ -90,8 +40,8 @@ def check_chat(url: str) -> None:
         assert "Rome" in texts(turn)[0]
 
 
-def check_regex_and_that_output_stays_text(url: str) -> None:
-    with browse(url) as page:
+def check_regex_and_that_output_stays_text(site: Site) -> None:
+    with site.page() as page:
         control(page, "Constraint").select_option("Regex")
         control(page, "Regex").fill(r"<img src=x onerror=alert\([0-9]{3}\)> 🦀")
         turn = ask(page, "<b>Any</b> number?")
@@ -100,8 +50,8 @@ def check_regex_and_that_output_stays_text(url: str) -> None:
         assert turn.locator("img, b").count() == 0
 
 
-def check_comparison_and_its_code(url: str) -> None:
-    with browse(url) as page:
+def check_comparison_and_its_code(site: Site) -> None:
+    with site.page() as page:
         page.get_by_label("Completion").check()
         control(page, "Max tokens").fill("12")
         control(page, "Temperature").fill("1")
@@ -116,8 +66,8 @@ def check_comparison_and_its_code(url: str) -> None:
         turn = finished(page)
         warm, cool = texts(turn)
         assert warm != cool and turn.locator(".fork").count() == 2
-        expect(turn.locator(".heading")).to_have_text(
-            ["Atemperature 1 · top_k default", "Btemperature 0 · top_k 5"]
+        expect(turn.locator(".heading li")).to_have_text(
+            ["temperature 1", "top_k default", "temperature 0", "top_k 5"]
         )
 
         page.get_by_role("button", name="Code").click()
@@ -130,7 +80,7 @@ def check_comparison_and_its_code(url: str) -> None:
 def run_snippet(page: Page, language: str, interpreter: list[str]) -> str:
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     page.get_by_label(language, exact=True).check()
-    page.get_by_role("button", name="Copy").click()
+    page.locator("#copy").click()
     expect(page.locator("#copy")).to_have_text("Copied")
     code: str = page.evaluate("navigator.clipboard.readText()")
     assert KEY not in code
@@ -140,31 +90,8 @@ def run_snippet(page: Page, language: str, interpreter: list[str]) -> str:
     ).stdout
 
 
-def check_errors_show_at_their_controls(url: str) -> None:
-    with browse(url, viewport={"width": 375, "height": 700}) as page:
-        settings = page.get_by_role("button", name="Settings")
-        for label, text, words in [
-            ("Top p", "2", "from 0 to 1"),
-            ("Tools", "[{", "JSON"),
-            ("Top k", "x", "number"),
-        ]:
-            control(page, label).fill(text)
-            settings.click()
-            ask(page, "Hello")
-            expect(control(page, label)).to_be_focused()
-            expect(control(page, label)).to_have_accessible_description(re.compile(words))
-            control(page, label).fill("")
-
-        settings.click()
-        image: Any = {"name": "dot.png", "mimeType": "image/png", "buffer": base64.b64decode(PIXEL)}
-        page.locator("#images").set_input_files(image)
-        expect(page.get_by_alt_text("dot.png")).to_be_visible()
-        expect(ask(page, "What is this?").get_by_role("alert")).to_contain_text("image")
-        assert page.evaluate("document.documentElement.scrollWidth") == 375
-
-
-def check_tool_call_and_stop(url: str) -> None:
-    with browse(url) as page:
+def check_tool_call_and_stop(site: Site) -> None:
+    with site.page() as page:
         control(page, "Temperature").fill("0")
         control(page, "Tools").fill(json.dumps([WEATHER_TOOL]))
         result = ask(page, "How warm is it in Oslo?").get_by_label("Result of get_temperature")
@@ -182,21 +109,31 @@ def check_tool_call_and_stop(url: str) -> None:
         page.keyboard.press("Escape")
         expect(finished(page).locator(".figures")).to_contain_text("stopped")
 
+        # A reload in the middle of a reply keeps what has come.
+        start(page, "Count to a thousand.")
+        expect(page.locator(".turn").nth(3).locator(".token").nth(2)).to_be_visible()
+        begun = texts(page)[-1]
+        reload(page)
+        expect(finished(page).locator(".figures")).to_contain_text("stopped")
+        kept = texts(page)[-1]
+        assert begun and kept.startswith(begun)
+        control(page, "Max tokens").fill("1")
+        assert said(sent(page, lambda: start(page, "Thanks.")))[-2] == f"assistant: {kept}"
 
-def check_every_control_has_an_input(url: str) -> None:
+
+def check_every_control_has_an_input(site: Site) -> None:
     by_the_page = "model messages prompt logprobs stream stream_options"
     other_spellings = "max_new_tokens min_new_tokens max_completion_tokens response_format"
     not_decoding = (
         "priority request_id cache_salt kv_transfer_params prompt_embeds prompt_logprobs return_token_ids "
         "return_tokens_as_token_ids add_generation_prompt continue_final_message documents return_progress"
     )
-    schemas = send(f"{url}/openapi.json")[0][0]["components"]["schemas"]
+    schemas = send(f"{site.url}/openapi.json")[0][0]["components"]["schemas"]
     fields = {*schemas["ChatRequest"]["properties"], *schemas["CompletionRequest"]["properties"]}
     fields -= {*f"{by_the_page} {other_spellings} {not_decoding}".split()}
-    with browse(url, has_key=False) as page:
+    with site.page() as page:
         rows = page.locator(".row").evaluate_all("rows => rows.map(row => row.dataset.field.split('.')[0])")
     assert {field for field in fields if not field.startswith("guided_")} == {*rows} - {
         "system",
         "constraint",
-        "api_key",
     }
