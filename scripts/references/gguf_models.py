@@ -186,29 +186,34 @@ def quantize(path: Path, keys: Json, weights: Weights) -> Weights:
     return result
 
 
-def llama_cpp_logprobs(path: Path, tokens: list[int]) -> dict[int, float]:
-    """Of the token after these."""
+def ask_llama_cpp(path: Path, flags: list[str], requests: list[tuple[str, Json]]) -> list[Any]:
+    """The replies of llama-server to requests, each a route and a body."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = ["llama-server", "-m", str(path), "--port", str(port), "-c", "128", "-np", "1", "-t", "1"]
-    body = {"prompt": tokens, "n_predict": 1, "n_probs": WIDE_VOCAB, "logit_bias": [[1, 100]]}
+    command = ["llama-server", "-m", str(path), "--port", str(port), "-np", "1", "-t", "1", *flags]
+
+    def ask(route: str, body: Json) -> Any:
+        return json.load(urllib.request.urlopen(f"http://127.0.0.1:{port}{route}", json.dumps(body).encode()))
+
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             while server.poll() is None:
                 try:
-                    reply = urllib.request.urlopen(
-                        f"http://127.0.0.1:{port}/completion", json.dumps(body).encode()
-                    )
+                    return [ask(*request) for request in requests]
                 except OSError as error:
                     if getattr(error, "code", 503) != 503:
                         raise
                     time.sleep(0.1)
-                    continue
-                listed = json.load(reply)["completion_probabilities"][0]["top_logprobs"]
-                return {entry["id"]: entry["logprob"] for entry in listed}
             raise RuntimeError(f"llama-server does not load {path}")
         finally:
             server.kill()
+
+
+def llama_cpp_logprobs(path: Path, tokens: list[int]) -> dict[int, float]:
+    """Of the token after these."""
+    body = {"prompt": tokens, "n_predict": 1, "n_probs": WIDE_VOCAB, "logit_bias": [[1, 100]]}
+    [reply] = ask_llama_cpp(path, ["-c", "128"], [("/completion", body)])
+    return {entry["id"]: entry["logprob"] for entry in reply["completion_probabilities"][0]["top_logprobs"]}
 
 
 def record_logits(path: Path, checkpoint: Checkpoint, weights: Weights, is_quantized: bool) -> None:

@@ -73,6 +73,11 @@ impl<O: Ops> Decoder<O> {
         let digest = hasher.finalize().into();
         Ok(Self { ops, config, info, digest, outer, layers, frequencies, memory, tower, states: None })
     }
+
+    /// Those of the latest batch's rows that wanted logits, row after row.
+    pub fn final_states(&self) -> Result<Vec<f32>> {
+        self.states.as_ref().map_or(Ok(Vec::new()), |states| Ok(states.flatten_all()?.to_vec1()?))
+    }
 }
 
 impl<O: Ops> Model for Decoder<O> {

@@ -32,10 +32,10 @@ pub fn load(folder: &Folder, options: &LoadOptions, workers: &Arc<Workers>) -> R
 
 /// A model whose files are open.
 pub(super) struct Loading<'a> {
-    config: Config,
-    vision: Option<Vision>,
-    weights: Weights,
-    options: &'a LoadOptions,
+    pub config: Config,
+    pub vision: Option<Vision>,
+    pub weights: Weights,
+    pub options: &'a LoadOptions,
 }
 
 impl<'a> Loading<'a> {
@@ -77,7 +77,13 @@ impl<'a> Loading<'a> {
 impl OnDevice for Loading<'_> {
     type Output = Box<dyn Model>;
 
-    fn run<O: Ops>(self, ops: O, Placement { kernels, gpu, .. }: Placement) -> Result<Self::Output> {
+    fn run<O: Ops>(self, ops: O, placement: Placement) -> Result<Self::Output> {
+        Ok(Box::new(self.decoder(ops, placement)?))
+    }
+}
+
+impl Loading<'_> {
+    pub fn decoder<O: Ops>(self, ops: O, Placement { kernels, gpu, .. }: Placement) -> Result<Decoder<O>> {
         let cache_bytes = self.cache_bytes(gpu.as_ref(), O::IS_BF16)?;
         let Self { config, vision, weights, options } = self;
         let layout = Layout::new(&config, options.follows.as_ref().map(|(cache, _)| cache));
@@ -104,7 +110,7 @@ impl OnDevice for Loading<'_> {
             reuses_prefixes: true,
             vision: vision.as_ref().map(|vision| vision.info(&config)).transpose()?,
         };
-        Ok(Box::new(Decoder::load(ops, config, &layout, vision, &weights, options, info)?))
+        Decoder::load(ops, config, &layout, vision, &weights, options, info)
     }
 }
 

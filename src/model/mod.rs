@@ -1,11 +1,13 @@
 //! Models: finding their files, reading their configuration, and the forward pass.
 
+mod backbone;
 mod calibration;
 mod capacity;
 mod comparison;
 mod config;
 mod decoder;
 mod device;
+mod encoder;
 mod family;
 mod file;
 mod folder;
@@ -20,6 +22,7 @@ mod names;
 mod nn;
 mod options;
 mod outer_layers;
+mod pooled;
 mod recurrence;
 mod rope;
 mod runs;
@@ -41,6 +44,7 @@ pub use self::folder::{Folder, TOKENIZER, VOCABULARY};
 pub use self::hub::locate;
 pub use self::load::load;
 pub use self::options::{Device, Kernels, LoadOptions};
+pub use self::pooled::{Nature, Passage, PooledInfo, PooledModel, Pooling, load_pooled};
 pub use self::solo::Solo;
 pub use self::summary::Summary;
 pub use self::vision::PREPROCESSING_FILES;

@@ -14,19 +14,20 @@ pub const MAX_WIDTH: usize = 1 << 24;
 /// Llama's name for a setting, and another family's.
 pub type Synonyms = &'static [(&'static str, &'static str)];
 
-pub struct Settings {
-    pub names: &'static Names,
+/// `N` holds the names of the family's tensors.
+pub struct Settings<N: 'static = Names> {
+    pub names: &'static N,
     synonyms: Synonyms,
     fields: Map<String, Value>,
 }
 
-impl Settings {
+impl<N> Settings<N> {
     /// The file's fields, and then what its family says of them.
     pub fn new(
         mut given: Map<String, Value>,
         defaults: &str,
         synonyms: Synonyms,
-        names: &'static Names,
+        names: &'static N,
     ) -> Result<Self> {
         json::tidy(&mut given);
         let mut fields: Map<_, _> = serde_json::from_str(defaults)?;

@@ -73,6 +73,11 @@ pub trait Matrix: Sync {
         None
     }
 
+    /// Whether weights in f32 or f16 may be held as 16-bit integers, as those in bf16 always may.
+    fn may_be_rounded(&self) -> bool {
+        false
+    }
+
     /// The rows as they are stored, if that is in one of GGUF's block types. [`Matrix::read`] widens them.
     fn blocks(&self) -> Option<(BlockType, &dyn Blocks)> {
         None

@@ -43,7 +43,7 @@ pub use workers::Workers;
 /// One implementation of the operations. [`Portable`] defines what each must compute.
 pub trait Ops: Send + 'static {
     /// A weight matrix, in whatever form suits this implementation.
-    type Linear: Send;
+    type Linear: Send + Sync;
     /// The pool of KV blocks.
     type Cache: Send;
     /// The pool of recurrent states.
@@ -129,6 +129,17 @@ pub trait Ops: Send + 'static {
         _matrices: &[(&Self::Linear, usize)],
     ) -> Result<Option<Tensor>> {
         Ok(None)
+    }
+
+    /// `work` on the `inputs`, which have equally many rows. Each row of its result is `width` wide and follows
+    /// from the same row of each input, so a device may run it on a few rows at a time.
+    fn by_rows<const N: usize>(
+        &self,
+        inputs: [&Tensor; N],
+        _width: usize,
+        work: impl Fn(&Self, [&Tensor; N]) -> Result<Tensor> + Sync,
+    ) -> Result<Tensor> {
+        work(self, inputs)
     }
 
     /// As [`Ops::linear`], into the caller's memory. A greedy row may get its [`Best`] instead, at its

@@ -71,8 +71,8 @@ fn a_config_that_we_cannot_run_is_named() {
     for (name, change, words) in [
         (
             "llama",
-            json!({"architectures": ["BertModel"]}),
-            &["BertModel", "LlamaForCausalLM, MistralForCausalLM"][..],
+            json!({"architectures": ["T5Model"]}),
+            &["T5Model", "LlamaForCausalLM, MistralForCausalLM"][..],
         ),
         ("llama", json!({"rope_scaling": {"rope_type": "spiral"}}), &["spiral", "yarn"]),
         ("llama", json!({"hidden_size": "wide"}), &["config.json", "hidden_size"]),

@@ -18,12 +18,13 @@ mod qwen;
 mod qwen3_5;
 mod smollm;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use self::definition::Family;
 use super::config::Config;
+use super::encoder::{ENCODERS, encoder_family};
 use super::folder::Folder;
 use super::settings::Settings;
 
@@ -69,6 +70,9 @@ const WRAPPERS: &[[&str; 3]] = &[
     ["SmolVLMForConditionalGeneration", "smolvlm", "llama"],
 ];
 
+/// Classes with no output layer, which embed or rerank, and the family of each.
+const HEADLESS: &[[&str; 2]] = &[["Qwen3Model", "qwen3"], ["Qwen3ForSequenceClassification", "qwen3"]];
+
 #[derive(Deserialize)]
 struct Identity {
     #[serde(default)]
@@ -96,6 +100,10 @@ pub fn read_config(folder: &Folder) -> Result<Config> {
 pub fn identify(folder: &Folder) -> Result<(&'static Family, Settings)> {
     let identity: Identity = folder.required_settings(FILE)?;
     let mut fields: Map<String, Value> = folder.required_settings(FILE)?;
+    ensure!(
+        encoder_family(&fields).is_none(),
+        "this model is an encoder, which embeds or reranks and cannot generate text; choose a chat model"
+    );
     let mut name = identity.architectures.first().or(identity.model_type.as_ref()).cloned();
     let is_named = |name: &Option<String>, spellings: [&str; 2]| {
         spellings.iter().any(|spelling| name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(spelling)))
@@ -115,12 +123,17 @@ pub fn identify(folder: &Folder) -> Result<(&'static Family, Settings)> {
         let inner_type = inner.get("model_type").and_then(Value::as_str).filter(|&inner| inner != model_type);
         (name, fields) = (Some(inner_type.unwrap_or(usual_family).to_owned()), inner);
     }
+    if let Some([_, family]) = HEADLESS.iter().find(|[class, _]| name.as_deref() == Some(class)) {
+        name = Some((*family).to_owned());
+    }
     let family = FAMILIES.iter().find(|family| is_named(&name, [family.architecture, family.model_type]));
     let family = family.with_context(|| {
         let wrappers = WRAPPERS.iter().map(|&[architecture, ..]| architecture);
         let supported: Vec<_> = FAMILIES.iter().map(|family| family.architecture).chain(wrappers).collect();
         let name = name.as_deref().unwrap_or("(none given)");
-        format!("the architecture {name} is not supported; choose a model of {}", supported.join(", "))
+        let encoders = Vec::from_iter(ENCODERS.iter().map(|family| format!("{}Model", family.stem)));
+        let (supported, encoders) = (supported.join(", "), encoders.join(", "));
+        format!("the architecture {name} is not supported; choose a model of {supported}, {encoders}")
     })?;
     Ok((family, Settings::new(fields, family.defaults, family.synonyms, &family.names)?))
 }

@@ -31,10 +31,11 @@ const ROPE_SCALING: Renames = &[
 ];
 
 /// The starts of keys that do not bear on generating text.
-const HARMLESS: [&str; 11] = [
+const HARMLESS: [&str; 12] = [
     "vocab_size",
     "tensor_data_layout",
     "pooling_type",
+    "classifier.output_labels",
     "attention.layer_norm_epsilon",
     "rope.scaling.finetuned",
     "rope.dimension_sections",
@@ -83,7 +84,7 @@ pub fn config(architecture: &Architecture, metadata: &Metadata) -> Result<Value>
     let implied = (architecture.implied)(metadata, &config)?;
     extend(&mut config, implied);
     metadata.expect("attention.value_length", head_size)?;
-    metadata.expect("attention.causal", true)?;
+    metadata.expect("attention.causal", architecture.is_causal)?;
     Ok(config)
 }
 

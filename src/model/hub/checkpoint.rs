@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use super::cache::{Cache, is_intact};
 use super::repository::Repository;
-use crate::model::family::read_config;
 use crate::model::folder::{Folder, TOKENIZER, VOCABULARY, WEIGHTS};
+use crate::model::pooled::Nature;
 use crate::model::vision::Vision;
 use crate::model::weights;
 
@@ -70,7 +70,7 @@ pub fn download(repository: &Repository) -> Result<Folder> {
     let fetch = |name: &str| repository.fetch(commit, name);
 
     // The weights come last, so that an unsupported model is refused without them.
-    read_config(&folder)?;
+    Nature::read(&folder)?;
     optional_files(&folder).into_iter().try_for_each(|name| fetch(name).map(drop))?;
     if !folder.has(TOKENIZER) {
         for name in VOCABULARY {

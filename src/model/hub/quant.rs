@@ -8,9 +8,9 @@ use anyhow::{Context, Result, anyhow};
 use super::cache::{Cache, is_intact};
 use super::client::RemoteFile;
 use super::repository::Repository;
-use crate::model::family::read_config;
 use crate::model::folder::{Folder, TOKENIZER};
 use crate::model::gguf::{Gguf, Header, shards_of};
+use crate::model::pooled::Nature;
 use crate::model::weights::Weights;
 
 /// How much of a file is fetched to find the end of its header. A large vocabulary takes about 10 MB.
@@ -64,7 +64,7 @@ fn ensure_supported(repository: &Repository, shards: &[RemoteFile]) -> Result<()
     let Some(headers) = headers? else { return Ok(()) };
     let gguf = Gguf::of_headers(headers)?;
     let folder = Folder::with_gguf(&shards[0].name, gguf);
-    read_config(&folder)?;
+    Nature::read(&folder)?;
     folder.text(TOKENIZER)?;
     Weights::open(&folder).map(drop)
 }

@@ -13,14 +13,14 @@ use candle_core::Tensor;
 
 use self::config::VisionConfig;
 use self::connector::Connector;
-use self::layer::{Layer, layer_norm};
+use self::layer::{layer_norm, load_layer};
 pub use self::preprocessing::FILES as PREPROCESSING_FILES;
 use self::preprocessing::Preprocessing;
 use super::config::Config;
-use super::nn::{Loader, Normalization, Projection, Shape};
+use super::nn::{BidirectionalLayer, Loader, Normalization, Projection, Sequences, Shape};
 use super::weights::Weights;
 use super::{Folder, VisionInfo};
-use crate::ops::{BLOCK_TOKENS, Ops};
+use crate::ops::{BLOCK_TOKENS, BlockId, Ops, Run};
 
 const PATCHES: &str = "embeddings.patch_embedding";
 
@@ -65,7 +65,7 @@ pub struct Tower<O: Ops> {
     /// All that is added to the patches' rows: their positions, and the class row.
     offsets: Tensor,
     first_norm: Option<Normalization>,
-    layers: Vec<Layer<O>>,
+    layers: Vec<BidirectionalLayer<O>>,
     connector: Connector<O>,
     /// Room for the keys and values of one layer.
     cache: O::Cache,
@@ -96,7 +96,7 @@ impl<O: Ops> Tower<O> {
         }
         // The misspelling is the checkpoints' own.
         let first_norm = config.is_clip.then(|| layer_norm(&loader, "pre_layrnorm", &config));
-        let layer = |index| Layer::load(&loader.under(&format!("encoder.layers.{index}.")), &config);
+        let layer = |index| load_layer(&loader.under(&format!("encoder.layers.{index}.")), &config);
         Ok(Self {
             levels: preprocessing.levels,
             patches: loader.projection(&kernel)?,
@@ -117,12 +117,14 @@ impl<O: Ops> Tower<O> {
             return Ok(None);
         };
         let x = self.stream.take().context("a tile's first piece was skipped")?;
-        let update = match self.layers.get(half / 2) {
-            Some(layer) if half.is_multiple_of(2) => layer.attend(ops, &self.config, &mut self.cache, &x)?,
-            Some(layer) => layer.mlp(ops, &self.config, &x)?,
+        let blocks = Vec::from_iter(0..self.config.positions().div_ceil(BLOCK_TOKENS) as BlockId);
+        let runs = &[Run { start: 0, rows: self.config.positions(), blocks: &blocks }];
+        let tile = Sequences { runs, angles: None, kept: None };
+        self.stream = Some(match self.layers.get(half / 2) {
+            Some(layer) if half.is_multiple_of(2) => layer.attend(ops, &mut self.cache, &tile, &x)?,
+            Some(layer) => layer.mlp(ops, &x)?,
             None => return Ok(Some(self.connector.apply(ops, &self.config, &x)?.flatten_all()?.to_vec1()?)),
-        };
-        self.stream = Some(ops.add_scaled(&x, &update, 1.0)?);
+        });
         Ok(None)
     }
 

@@ -33,7 +33,8 @@ pub fn list(gguf: &Gguf) -> Result<Vec<(String, Stored)>> {
                 ensure!(is_harmless, "tensor {own_name:?} is for a feature that is not supported");
                 continue;
             };
-            let prefix = layer.map(|layer| format!("layers.{layer}.")).unwrap_or_default();
+            let prefix =
+                layer.map(|layer| format!("{}.{layer}.", gguf.architecture.layers)).unwrap_or_default();
             for (name, stored) in by_expert(&name, whole(tensor)).with_context(broken)? {
                 let stored = rows.clone().map_or(stored.clone(), |rows| stored.rows(rows));
                 let stored = as_published(gguf, &metadata, &name, stored).with_context(broken)?;
@@ -120,7 +121,15 @@ fn as_published(gguf: &Gguf, metadata: &Metadata, name: &str, mut stored: Stored
     let shape = match stored.shape[..] {
         [channels, taps] if is(&["conv1d.weight", "conv.conv.weight"]) => vec![channels, 1, taps],
         [_, _] if is(&[".A_log", ".D", "norm.weight"]) => vec![elements],
-        [_] if is(&["shared_expert_gate.weight"]) => vec![1, elements],
+        [_] if is(&[
+            "shared_expert_gate.weight",
+            "type_embeddings.weight",
+            "classifier.weight",
+            "score.weight",
+        ]) =>
+        {
+            vec![1, elements]
+        }
         _ => stored.shape.clone(),
     };
     let is_rotated = name.contains(".q_proj.") || name.contains(".k_proj.");

@@ -45,6 +45,8 @@ pub struct Weights {
     checksums: Checksums,
     /// Whether the portable kernels are to read each matrix at each use, and not hold it.
     pub stay_in_files: bool,
+    /// See [`Matrix::may_be_rounded`](crate::ops::Matrix::may_be_rounded).
+    pub may_be_rounded: bool,
 }
 
 impl Weights {
@@ -54,6 +56,7 @@ impl Weights {
                 tensors: gguf::list(gguf)?.into_iter().collect(),
                 checksums: Checksums::default(),
                 stay_in_files: false,
+                may_be_rounded: false,
             });
         }
         let mut tensors = HashMap::new();
@@ -72,7 +75,7 @@ impl Weights {
         }
         tensors.retain(|name, _| !is_under(name, &DRAFT_HEADS));
         experts::split(&mut tensors)?;
-        Ok(Self { tensors, checksums: Checksums::default(), stay_in_files: false })
+        Ok(Self { tensors, checksums: Checksums::default(), stay_in_files: false, may_be_rounded: false })
     }
 
     /// For a model that is loaded for text alone: forgets its towers, so that they count in no size.
@@ -94,7 +97,18 @@ impl Weights {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.tensors.values().map(Stored::loaded_bytes).fold(0, u64::saturating_add)
+        self.bytes_under("")
+    }
+
+    /// Of the tensors whose names start with `prefix`.
+    pub fn bytes_under(&self, prefix: &str) -> u64 {
+        let tensors = self.tensors.iter().filter(|(name, _)| name.starts_with(prefix));
+        tensors.map(|(_, tensor)| tensor.loaded_bytes()).fold(0, u64::saturating_add)
+    }
+
+    /// The first dimension of a tensor, if there is one of that name.
+    pub fn rows_of(&self, name: &str) -> Option<usize> {
+        self.tensors.get(name)?.shape.first().copied()
     }
 
     /// Whether the file holds quantized tensors.
@@ -133,7 +147,7 @@ impl Weights {
         let pieces = pieces.collect::<Result<Vec<_>>>()?.into_iter().flatten();
         Stack::new(
             &self.checksums,
-            self.stay_in_files,
+            (self.stay_in_files, self.may_be_rounded),
             pieces.map(|(name, stored)| Ok((name, stored.clone()))),
         )
     }
@@ -142,7 +156,7 @@ impl Weights {
     pub fn stack_transposed(&self, tensors: &[(String, Vec<usize>)]) -> Result<Stack> {
         Stack::new(
             &self.checksums,
-            self.stay_in_files,
+            (self.stay_in_files, self.may_be_rounded),
             tensors.iter().map(|(name, shape)| {
                 let stored = self.get(name, &Vec::from_iter(shape.iter().rev().copied()))?;
                 ensure!(

@@ -17,6 +17,7 @@ pub struct Stack {
     members: Vec<Member>,
     /// See [`Matrix::left_in_file`].
     stays_in_file: bool,
+    may_be_rounded: bool,
 }
 
 /// One of the tensors.
@@ -32,7 +33,7 @@ struct Member {
 impl Stack {
     pub(super) fn new<'a>(
         checksums: &Checksums,
-        stays_in_file: bool,
+        (stays_in_file, may_be_rounded): (bool, bool),
         members: impl Iterator<Item = Result<(&'a str, Stored)>>,
     ) -> Result<Self> {
         let members = members.map(|member| {
@@ -48,7 +49,7 @@ impl Stack {
         let members = members.collect::<Result<Vec<_>>>()?;
         let columns =
             members.first().context("a layer has no tensors")?.stored.shape.iter().skip(1).product();
-        Ok(Self { columns, members, stays_in_file })
+        Ok(Self { columns, members, stays_in_file, may_be_rounded })
     }
 
     fn is_alike(&self) -> bool {
@@ -113,6 +114,10 @@ impl Matrix for Stack {
 
     fn blocks(&self) -> Option<(BlockType, &dyn Blocks)> {
         Some((self.members[0].stored.conversion.blocks.filter(|_| self.is_alike())?, self))
+    }
+
+    fn may_be_rounded(&self) -> bool {
+        self.may_be_rounded
     }
 
     fn left_in_file(&self) -> Option<Box<dyn Matrix + Send>> {

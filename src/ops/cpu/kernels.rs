@@ -26,6 +26,7 @@ pub trait Kernels: Send + Sync {
     fn tile_rows(&self, is_quantized: bool) -> usize;
     fn prefers_int16(&self) -> bool;
     fn round_weights(&self, weights: &[bf16], group: usize, out: &mut [f32]);
+    fn round_floats(&self, weights: &[f32], group: usize, out: &mut [f32]);
     fn quantize_panel(&self, layout: Layout, weights: &[f32], importance: &[f32], panel: &mut [u8]);
     fn linear(&self, workers: &Workers, x: Rows, matrices: &[(&Packed, usize)], out: &mut [MaybeUninit<f32>]);
     fn attend(
@@ -75,6 +76,10 @@ impl<I: Isa> Kernels for I {
 
     fn round_weights(&self, weights: &[bf16], group: usize, out: &mut [f32]) {
         vectorized!(self, int16::round_weights(self.simd(), weights, group, out));
+    }
+
+    fn round_floats(&self, weights: &[f32], group: usize, out: &mut [f32]) {
+        vectorized!(self, int16::round_floats(self.simd(), weights, group, out));
     }
 
     fn linear(

@@ -13,6 +13,7 @@ mod linear;
 mod memory;
 mod recurrence;
 mod roofline;
+mod row_blocks;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -208,6 +209,15 @@ impl Ops for Cpu {
         matrices: &[(&Packed, usize)],
     ) -> Result<Option<Tensor>> {
         self.products(x, picks, matrices).map(Some)
+    }
+
+    fn by_rows<const N: usize>(
+        &self,
+        inputs: [&Tensor; N],
+        width: usize,
+        work: impl Fn(&Self, [&Tensor; N]) -> Result<Tensor> + Sync,
+    ) -> Result<Tensor> {
+        row_blocks::in_blocks(&self.workers, inputs, width, |parts| work(self, parts))
     }
 
     fn logits(&self, x: &Tensor, weights: &Packed, _: Greedy, out: &mut [f32]) -> Result<Vec<Option<Best>>> {

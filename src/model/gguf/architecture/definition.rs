@@ -11,6 +11,9 @@ pub type Renames = &'static [(&'static str, &'static str)];
 pub struct Architecture {
     pub name: &'static str,
     pub model_type: &'static str,
+    pub is_causal: bool,
+    /// What comes before a layer's number in the checkpoint.
+    pub layers: &'static str,
     /// Whether the rows of each query and key head were reordered, to rotate neighbours together.
     pub interleaves_heads: bool,
     /// Whether the tensor of this name in the checkpoint had 1 added.
@@ -30,6 +33,8 @@ pub struct Architecture {
 pub const BASE: Architecture = Architecture {
     name: "",
     model_type: "",
+    is_causal: true,
+    layers: "layers",
     interleaves_heads: false,
     is_raised_by_one: |_| false,
     names: &[],

@@ -1,6 +1,7 @@
 //! The GGUF architectures, and what their keys and tensors are called in the Hugging Face checkpoints that
 //! they are made from.
 
+mod bert;
 mod definition;
 mod gemma;
 mod gpt_oss;
@@ -60,6 +61,8 @@ pub const ARCHITECTURES: &[Architecture] = &[
     lfm2::LFM2_MOE,
     nemotron::NEMOTRON_H,
     nemotron::NEMOTRON_H_MOE,
+    bert::BERT,
+    bert::NOMIC_BERT,
 ];
 
 impl Architecture {

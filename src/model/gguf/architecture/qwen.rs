@@ -7,7 +7,8 @@ use super::definition::{Architecture, BASE};
 use crate::model::gguf::metadata::Metadata;
 
 pub const QWEN2: Architecture = Architecture { name: "qwen2", model_type: "qwen2", ..BASE };
-pub const QWEN3: Architecture = Architecture { name: "qwen3", model_type: "qwen3", ..BASE };
+pub const QWEN3: Architecture =
+    Architecture { name: "qwen3", model_type: "qwen3", names: &[&[("cls.output", "score")]], ..BASE };
 pub const QWEN3_MOE: Architecture = Architecture {
     name: "qwen3moe",
     model_type: "qwen3_moe",

@@ -76,6 +76,8 @@ fn what_older_files_leave_out_or_mistype_is_mended() {
 #[test]
 fn every_architecture_has_a_file() {
     let paths = fixture("").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let encoders = fixture("../encoders").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let paths = paths.chain(encoders.map(|folder| folder.join("model.gguf")));
     let tested = Vec::from_iter(paths.filter_map(|path| Some(Gguf::open(&path).ok()?.architecture.name)));
     for architecture in ARCHITECTURES {
         assert!(tested.contains(&architecture.name), "{}", architecture.name);

@@ -1,14 +1,19 @@
 //! A GGUF file's vocabulary, respelled as Hugging Face's tokenizer files.
 
 mod endings;
+mod framing;
 mod pre_tokenizer;
+mod unigram;
+mod word_piece;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value, json};
 
 use self::endings::endings;
+use self::framing::{Token, post_processor};
 use self::pre_tokenizer::{is_like_llama, word_patterns};
 use super::header::Keys;
 
@@ -23,9 +28,12 @@ const UNUSED: u64 = 5;
 const GEMMA_MARKERS: [&str; 6] =
     ["<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<tool_response|>", "<|\"|>"];
 
-/// Steps before tokenizing that no supported model takes.
-const UNSUPPORTED_FLAGS: [&str; 3] =
-    ["normalizer.lowercase", "normalizer.strip_accents", "remove_extra_whitespaces"];
+/// Steps before tokenizing, each with the one kind of tokenizer that takes it.
+const FLAGS: [(&str, &str); 3] = [
+    ("normalizer.lowercase", "bert"),
+    ("normalizer.strip_accents", "bert"),
+    ("remove_extra_whitespaces", "t5"),
+];
 
 pub struct Vocabulary<'a> {
     keys: &'a Keys,
@@ -63,7 +71,7 @@ impl<'a> Vocabulary<'a> {
     }
 
     /// The id and the spelling of a token with a role, such as `bos`.
-    fn token(&self, role: &str) -> Option<(u64, &'a str)> {
+    fn token(&self, role: &str) -> Option<Token<'a>> {
         let id = self.setting(&format!("{role}_token_id")).as_u64()?;
         Some((id, self.tokens.get(id as usize)?.0))
     }
@@ -94,15 +102,22 @@ impl<'a> Vocabulary<'a> {
 
     /// `tokenizer.json`.
     pub fn tokenizer(&self) -> Result<Value> {
-        for flag in UNSUPPORTED_FLAGS {
+        let model = self.setting("model").as_str().unwrap_or("(none given)");
+        for (flag, _) in FLAGS.into_iter().filter(|&(_, taker)| taker != model) {
             ensure!(self.setting(flag) != true, "`tokenizer.ggml.{flag}` is not supported");
         }
-        let (mut tokenizer, adds_bos) = match self.setting("model").as_str().unwrap_or("(none given)") {
+        let (mut tokenizer, adds_bos) = match model {
             "gpt2" => self.byte_level()?,
             "llama" => (self.sentence_piece(self.merges_by_score(), true), true),
             "gemma4" => (self.sentence_piece(self.listed_merges()?, false), true),
+            "bert" => (word_piece::tokenizer(self.keys, self.token("unknown").map(|token| token.1)), true),
+            "t5" => {
+                let spellings = Vec::from_iter(self.tokens.iter().map(|token| token.0));
+                let unknown = self.tokens.iter().position(|&(_, kind)| kind == UNKNOWN);
+                (unigram::tokenizer(self.keys, &spellings, unknown)?, true)
+            }
             other => bail!(
-                "its tokenizer is of the kind {other:?}; only gpt2 (byte-level), llama (SentencePiece) and gemma4 are read"
+                "its tokenizer is of the kind {other:?}; only gpt2 (byte-level), llama (SentencePiece), gemma4, bert (WordPiece) and t5 (Unigram) are read"
             ),
         };
         if self.setting("normalizer.nfc") == true {
@@ -110,29 +125,52 @@ impl<'a> Vocabulary<'a> {
             let stages = Value::from_iter(stages.into_iter().filter(Value::is_object));
             tokenizer["normalizer"] = json!({"type": "Sequence", "normalizers": stages});
         }
-        let mut ids = Map::new();
-        for (id, (spelling, _)) in self.tokens.iter().enumerate() {
-            ids.entry(*spelling).or_insert(id.into());
+        let respell = |&(own, kind): &(&'a str, u64)| match model {
+            "bert" => (word_piece::spelling(own, [UNKNOWN, CONTROL].contains(&kind)), kind),
+            _ => (Cow::from(own), kind),
+        };
+        let (tokens, mut ids) = (Vec::from_iter(self.tokens.iter().map(respell)), Map::new());
+        for (id, (spelling, _)) in tokens.iter().enumerate() {
+            ids.entry(&**spelling).or_insert(id.into());
         }
-        let added = self.tokens.iter().enumerate().filter(|&(id, (spelling, kind))| {
-            [UNKNOWN, CONTROL, USER_DEFINED].contains(kind) && !spelling.is_empty() && ids[*spelling] == id
+        let added = tokens.iter().enumerate().filter(|&(id, (spelling, kind))| {
+            [UNKNOWN, CONTROL, USER_DEFINED].contains(kind) && !spelling.is_empty() && ids[&**spelling] == id
         });
         let is_phi3 = self.is_phi3();
-        let added = added.map(|(id, &(content, kind))| {
-            let strips_spaces = is_phi3 && !["<unk>", "<s>", "<|endoftext|>"].contains(&content);
-            json!({"id": id, "content": content, "special": kind != USER_DEFINED,
+        let added = added.map(|(id, (content, kind))| {
+            let strips_spaces = is_phi3 && !["<unk>", "<s>", "<|endoftext|>"].contains(&&**content);
+            json!({"id": id, "content": content, "special": *kind != USER_DEFINED,
                 "single_word": false, "lstrip": false, "rstrip": strips_spaces, "normalized": false})
         });
         tokenizer["added_tokens"] = added.collect();
-        tokenizer["model"]["vocab"] = ids.into();
-        let adds_bos = self.setting("add_bos_token").as_bool().unwrap_or(adds_bos);
-        if let Some((id, bos)) = self.token("bos").filter(|_| adds_bos) {
-            let pieces =
-                json!([{"SpecialToken": {"id": bos, "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]);
-            tokenizer["post_processor"] = json!({"type": "TemplateProcessing", "single": pieces, "pair": pieces,
-                "special_tokens": {bos: {"id": bos, "ids": [id], "tokens": [bos]}}});
+        if tokenizer["model"]["vocab"].is_null() {
+            tokenizer["model"]["vocab"] = ids.into();
+        }
+        let [start, end] = self.frame(adds_bos);
+        if start.or(end).is_some() {
+            tokenizer["post_processor"] = post_processor(start, end, model == "bert");
         }
         Ok(tokenizer)
+    }
+
+    /// The tokens that go before and after a text. An encoder always has both, whatever its file says.
+    fn frame(&self, usually_adds_bos: bool) -> [Option<Token<'a>>; 2] {
+        let architecture = self.keys.get("general.architecture").as_str().unwrap_or_default();
+        let own = |name: &str| self.keys.get(&format!("{architecture}.{name}"));
+        if own("attention.causal") == false || self.setting("model") == "bert" {
+            let first_of = |roles: [&str; 2], usual: &str| {
+                let spelled = || (0..).zip(&self.tokens).find(|(_, token)| token.0 == usual);
+                let named = roles.into_iter().find_map(|role| self.token(role));
+                named.or_else(|| spelled().map(|(id, token)| (id, token.0)))
+            };
+            // The misspelling is the format's own.
+            return [first_of(["cls", "bos"], "[CLS]"), first_of(["seperator", "eos"], "[SEP]")];
+        }
+        let adds_bos = self.setting("add_bos_token").as_bool().unwrap_or(usually_adds_bos);
+        // A prompt must not end, but the text of an embedding does.
+        let embeds = matches!(own("pooling_type").as_u64(), Some(1..=3));
+        let adds_eos = embeds && self.setting("add_eos_token") == true;
+        [self.token("bos").filter(|_| adds_bos), self.token("eos").filter(|_| adds_eos)]
     }
 
     /// Phi-3's special tokens swallow the whitespace after them, which no key says. Phi-4 has the same

@@ -25,7 +25,7 @@ pub fn word_patterns(kind: &str) -> Result<Vec<String>> {
     };
     let owned = |patterns: &[&str]| patterns.iter().map(ToString::to_string).collect();
     Ok(match kind {
-        "gpt-2" | "mpt" | "olmo" | "phi-2" | "granite-docling" => owned(&[GPT2_WORDS]),
+        "gpt-2" | "mpt" | "olmo" | "phi-2" | "granite-docling" | "roberta-bpe" => owned(&[GPT2_WORDS]),
         "smollm" | "starcoder" | "refact" | "command-r" | "exaone" => owned(&[r"\p{N}", GPT2_WORDS]),
         "llama3" | "llama-v3" | "llama-bpe" | "falcon3" | "lfm2" | "dbrx" | "smaug-bpe" => vec![plain(3)],
         "qwen2" | "deepseek-r1-qwen" | "stablelm2" | "megrez" => vec![plain(1)],

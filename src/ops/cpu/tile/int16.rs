@@ -110,6 +110,14 @@ pub fn round_weights<S: Vectors>(simd: S, weights: &[bf16], group: usize, out: &
         for (value, weight) in values.iter_mut().zip(weights) {
             *value = f32::from_bits(u32::from(weight.to_bits()) << 16);
         }
+        round_floats(simd, values, group, out);
+    }
+}
+
+/// As [`round_weights`], from f32.
+#[inline(always)]
+pub fn round_floats<S: Vectors>(simd: S, weights: &[f32], group: usize, out: &mut [f32]) {
+    for (values, out) in weights.chunks_exact(group).zip(out.chunks_exact_mut(group_words(group))) {
         let scale = right_scale(simd, values);
         round(values, scale, bytemuck::cast_slice_mut(out));
         out[group / 2] = scale;

@@ -16,7 +16,7 @@ use crate::ops::cpu::tile::int16;
 pub enum Format {
     /// As stored in the file.
     Floats(Precision),
-    /// Rounded from bf16 to 16-bit integers, with a scale for each group of this many inputs.
+    /// Rounded to 16-bit integers, with a scale for each group of this many inputs.
     Int16(usize),
     Quantized(Layout),
 }

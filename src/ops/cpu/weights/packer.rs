@@ -58,8 +58,8 @@ impl Packer<'_> {
         // Eight bits hold a block type that has no layout here with next to no further loss.
         let layout =
             quantization.or(blocks.map(|_| Quantization::Q8)).and_then(|kind| Layout::of(kind, inputs));
-        let group =
-            int16::group_size(inputs).filter(|_| precision == Precision::Bf16 && kernels.prefers_int16());
+        let may_round = precision == Precision::Bf16 || matrix.may_be_rounded();
+        let group = int16::group_size(inputs).filter(|_| may_round && kernels.prefers_int16());
         let format =
             layout.map(Format::Quantized).or(group.map(Format::Int16)).unwrap_or(Format::Floats(precision));
         let importance = importance(matrix.mean_squares(), inputs);
@@ -69,7 +69,10 @@ impl Packer<'_> {
             Format::Int16(group) => {
                 let words = int16::row_words(inputs, group);
                 let mut rounded = vec![0.0; rows.len() / row_bytes * words];
-                kernels.round_weights(bytemuck::cast_slice(rows), group, &mut rounded);
+                match precision {
+                    Precision::Bf16 => kernels.round_weights(bytemuck::cast_slice(rows), group, &mut rounded),
+                    _ => kernels.round_floats(&precision.widen(rows), group, &mut rounded),
+                }
                 transpose::<u32>(bytemuck::cast_slice(&rounded), panel, 4 * words, width);
             }
             Format::Quantized(layout) => {
