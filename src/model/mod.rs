@@ -41,7 +41,7 @@ pub use self::capacity::{Capacity, Store, StoreSize};
 pub use self::comparison::{Comparison, compare_kernels};
 pub use self::device::{OnDevice, Placement, on_device};
 pub use self::folder::{Folder, TOKENIZER, VOCABULARY};
-pub use self::hub::locate;
+pub use self::hub::{CachedModel, cached_models, find_cached, locate, pull};
 pub use self::load::load;
 pub use self::options::{Device, Kernels, LoadOptions};
 pub use self::pooled::{Nature, Passage, PooledInfo, PooledModel, Pooling, load_pooled};

@@ -3,11 +3,14 @@
 //! A file's content is in `blobs/ETAG`, and `snapshots/COMMIT/NAME` is a link to that. `refs/main` holds
 //! the commit in use.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::io::Result;
 use std::path::{Path, PathBuf};
 
 use super::checksum;
+
+const PREFIX: &str = "models--";
 
 #[derive(Clone)]
 pub struct Cache {
@@ -15,9 +18,32 @@ pub struct Cache {
     locks: PathBuf,
 }
 
+/// A file of a snapshot, or a blob that is in none, such as a download that was broken off.
+#[derive(Clone)]
+pub struct StoredFile {
+    /// Its path within its snapshot, and empty if it is in none.
+    pub name: String,
+    pub path: PathBuf,
+    /// Absent unless it is a link to one of this model's own blobs.
+    pub blob: Option<PathBuf>,
+}
+
+impl StoredFile {
+    pub fn content(&self) -> &PathBuf {
+        self.blob.as_ref().unwrap_or(&self.path)
+    }
+}
+
 impl Cache {
+    /// Of the models that have a folder.
+    pub fn ids() -> Vec<String> {
+        let entries = hf_hub::resolve_cache_dir().read_dir().into_iter().flatten().flatten();
+        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        names.filter_map(|name| Some(name.strip_prefix(PREFIX)?.replacen("--", "/", 1))).collect()
+    }
+
     pub fn of(id: &str) -> Self {
-        let (root, name) = (hf_hub::resolve_cache_dir(), format!("models--{}", id.replace('/', "--")));
+        let (root, name) = (hf_hub::resolve_cache_dir(), format!("{PREFIX}{}", id.replace('/', "--")));
         Self { folder: root.join(&name), locks: root.join(".locks").join(name) }
     }
 
@@ -44,6 +70,37 @@ impl Cache {
 
     pub fn snapshot(&self, commit: &str) -> PathBuf {
         self.folder.join("snapshots").join(commit)
+    }
+
+    /// Of every snapshot.
+    pub fn files(&self) -> Vec<StoredFile> {
+        let (blobs, mut files) = (self.folder.join("blobs"), Vec::new());
+        let real_blobs = blobs.canonicalize().ok();
+        let blob_of = |link: &Path| {
+            let target = link.parent()?.join(link.read_link().ok()?);
+            let is_own = target.parent()?.canonicalize().ok()? == *real_blobs.as_ref()?;
+            target.file_name().filter(|_| is_own).map(|name| blobs.join(name))
+        };
+        for path in files_under(&self.folder.join("snapshots")) {
+            let within = path.strip_prefix(&self.folder).unwrap_or(&path).iter().skip(2);
+            let name = PathBuf::from_iter(within).to_string_lossy().into_owned();
+            files.push(StoredFile { name, blob: blob_of(&path), path });
+        }
+        let linked = BTreeSet::from_iter(files.iter().filter_map(|file| file.blob.clone()));
+        let loose = files_under(&blobs).into_iter().filter(|blob| !linked.contains(blob));
+        files.extend(loose.map(|path| StoredFile { name: String::new(), path, blob: None }));
+        files
+    }
+
+    /// The files that each name a commit, such as `refs/main`.
+    pub fn refs(&self) -> Vec<PathBuf> {
+        files_under(&self.folder.join("refs"))
+    }
+
+    /// Whether some process holds the lock of a blob.
+    pub fn is_being_written(&self) -> bool {
+        let mut locks = files_under(&self.locks).into_iter().filter_map(|path| File::open(path).ok());
+        locks.any(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
     pub fn blob(&self, etag: &str) -> PathBuf {
@@ -102,6 +159,15 @@ pub fn is_intact(file: &Path) -> Option<bool> {
     let blob = file.read_link().ok()?;
     let hash = blob.file_name()?.to_str().filter(|etag| checksum::is_hash(etag))?;
     Some(checksum::matches(file, hash).unwrap_or(false))
+}
+
+/// At any depth. A link counts as a file, and is not followed.
+fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let is_folder = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_dir());
+    entries
+        .flat_map(|entry| if is_folder(&entry) { files_under(&entry.path()) } else { vec![entry.path()] })
+        .collect()
 }
 
 fn with_parents(path: PathBuf) -> Result<PathBuf> {

@@ -9,12 +9,12 @@ use serde_json::Value;
 
 use super::cache::{Cache, is_intact};
 use super::repository::Repository;
+use super::support::check_config;
 use crate::model::folder::{Folder, TOKENIZER, VOCABULARY, WEIGHTS};
-use crate::model::pooled::Nature;
 use crate::model::vision::Vision;
 use crate::model::weights;
 
-const CONFIG: &str = "config.json";
+pub const CONFIG: &str = "config.json";
 const ADDED_TOKENS: &str = "added_tokens.json";
 const OPTIONAL_FILES: [&str; 6] = [
     TOKENIZER,
@@ -70,7 +70,7 @@ pub fn download(repository: &Repository) -> Result<Folder> {
     let fetch = |name: &str| repository.fetch(commit, name);
 
     // The weights come last, so that an unsupported model is refused without them.
-    Nature::read(&folder)?;
+    check_config(&folder)?;
     optional_files(&folder).into_iter().try_for_each(|name| fetch(name).map(drop))?;
     if !folder.has(TOKENIZER) {
         for name in VOCABULARY {

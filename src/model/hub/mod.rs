@@ -1,7 +1,8 @@
 //! Finds a model: in a local folder or GGUF file, in the hub's cache, or on the hub.
 //!
 //! [`checkpoint`] and [`quant`] know which files a model needs. [`repository`] puts each into the
-//! [`cache`], once [`transfer`] has brought its bytes and [`checksum`] has checked them.
+//! [`cache`], once [`transfer`] has brought its bytes and [`checksum`] has checked them. [`listing`] and
+//! [`removal`] work on the cache alone.
 
 mod cache;
 mod checkpoint;
@@ -9,18 +10,25 @@ mod checksum;
 mod client;
 mod environment;
 mod fault;
+mod hints;
+mod listing;
+mod name;
 mod progress;
 mod quant;
+mod removal;
 mod repository;
+mod support;
 mod transfer;
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use self::cache::Cache;
 use self::environment::is_offline;
 use self::fault::Fault;
+pub use self::listing::{CachedModel, cached_models};
+use self::name::HubName;
 use self::repository::Repository;
 use super::folder::Folder;
 
@@ -33,24 +41,48 @@ pub fn locate(model: &str) -> Result<Folder> {
     if path.exists() {
         return Folder::of_gguf(path);
     }
-    let (id, quant) = model.split_once(':').map_or((model, None), |(id, quant)| (id, Some(quant)));
-    ensure!(
-        is_hub_id(id) && quant.is_none_or(is_name) && !id.ends_with(".gguf"),
-        "there is no folder or file {model}; give a model's folder, a GGUF file, or a hub id such as owner/name or owner/name:Q4_K_M"
-    );
-    let source = Source { model, id, cache: Cache::of(id) };
-    quant.map_or_else(|| source.checkpoint(), |quant| source.gguf(quant))
+    let source = Source::new(model)?;
+    source.name.quant.map_or_else(|| source.checkpoint(), |quant| source.gguf(quant))
+}
+
+/// Brings the hub's latest version of a model into the cache. Cached files are checked by their hashes.
+pub fn pull(model: &str) -> Result<()> {
+    let is_local = HubName::parse(model).is_none() && Path::new(model).exists();
+    ensure!(!is_local, "{model} is on this machine already, and needs no download");
+    let source = Source::new(model)?;
+    ensure!(!is_offline(), "HF_HUB_OFFLINE is set; unset it to download {model}");
+    match source.name.quant {
+        Some(quant) => source.download(|repository| quant::download(repository, quant)).map(drop),
+        None => source.download(checkpoint::download).map(drop),
+    }
+}
+
+/// The cached model of this name.
+pub fn find_cached(model: &str) -> Result<CachedModel> {
+    let as_listed = || cached_models().into_iter().find(|cached| cached.name == model);
+    HubName::parse(model).and_then(listing::find).or_else(as_listed).with_context(|| {
+        let hint = hints::cached_alike(model).unwrap_or("`sconce list` shows what it has".into());
+        format!("the cache has no model named {model}; {hint}")
+    })
 }
 
 /// A model on the hub.
 struct Source<'a> {
     /// As the user wrote it.
     model: &'a str,
-    id: &'a str,
+    name: HubName<'a>,
     cache: Cache,
 }
 
-impl Source<'_> {
+impl<'a> Source<'a> {
+    fn new(model: &'a str) -> Result<Self> {
+        if let Some(problem) = hints::misnamed(model) {
+            bail!(problem);
+        }
+        let name = HubName::parse(model).with_context(|| hints::no_such_path(model))?;
+        Ok(Self { model, name, cache: Cache::of(name.id) })
+    }
+
     fn checkpoint(&self) -> Result<Folder> {
         let Some(commit) = checkpoint::cached(&self.cache) else {
             return self.download(checkpoint::download);
@@ -58,7 +90,7 @@ impl Source<'_> {
         let folder = Folder::new(self.cache.snapshot(&commit));
         self.mend(&commit, &checkpoint::damaged(&folder))?;
         if !is_offline() {
-            checkpoint::top_up(self.id, &self.cache, commit);
+            checkpoint::top_up(self.name.id, &self.cache, commit);
         }
         Ok(folder)
     }
@@ -88,33 +120,33 @@ impl Source<'_> {
     /// Runs a download if that is allowed, and says what to do if it fails.
     fn download<T: Send>(&self, work: impl FnOnce(&Repository) -> Result<T> + Send) -> Result<T> {
         let model = self.model;
+        let alike = || hints::cached_alike(model).map(|question| format!("; {question}")).unwrap_or_default();
         ensure!(
             !is_offline(),
-            "{model} is not in the hub cache and HF_HUB_OFFLINE is set; unset it to download the model"
+            "{model} is not in the hub cache and HF_HUB_OFFLINE is set; unset it to download the model{}",
+            alike()
         );
         // The caller may be within an async runtime, where the client could not start its own.
-        let outcome = std::thread::scope(|scope| scope.spawn(|| work(&Repository::new(self.id)?)).join());
+        let outcome =
+            std::thread::scope(|scope| scope.spawn(|| work(&Repository::new(self.name.id)?)).join());
         let outcome = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         outcome.map_err(|error| match error.downcast_ref() {
             Some(Fault::Unreachable(cause)) => anyhow!(
-                "cannot reach the hub to download {model} ({cause}); check the network and HF_ENDPOINT, or give a local folder"
+                "cannot reach the hub to download {model} ({cause}); check the network and HF_ENDPOINT, or give a local folder{}",
+                alike()
             ),
             Some(Fault::Cut(_) | Fault::Stalled(_)) => anyhow!(
                 "cannot download {model}: {error:#}; check the network and HF_ENDPOINT, and start again to resume"
             ),
+            Some(fault) if fault.is_denial() && !self.name.has_owner() => anyhow!(
+                "{model} is neither a folder nor a model that the hub gives us, whose names have an owner; {}",
+                hints::cached_alike(model).unwrap_or_else(|| hints::search_advice(model))
+            ),
             Some(fault) if fault.is_denial() => anyhow!(
-                "{model} is neither a folder nor a model that the hub gives us; check the name, add a quantization such as :Q4_K_M for GGUF, and set HF_TOKEN if it is gated or private"
+                "{model} is neither a folder nor a model that the hub gives us; check the name, add a quantization such as :Q4_K_M for GGUF, and set HF_TOKEN if it is gated or private{}",
+                alike()
             ),
             _ => error.context(format!("cannot download {model}")),
         })
     }
-}
-
-fn is_name(part: &str) -> bool {
-    part.starts_with(char::is_alphanumeric)
-        && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-}
-
-fn is_hub_id(model: &str) -> bool {
-    model.split('/').count() <= 2 && model.split('/').all(is_name)
 }

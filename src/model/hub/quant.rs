@@ -8,10 +8,9 @@ use anyhow::{Context, Result, anyhow};
 use super::cache::{Cache, is_intact};
 use super::client::RemoteFile;
 use super::repository::Repository;
-use crate::model::folder::{Folder, TOKENIZER};
+use super::support::check_supported;
+use crate::model::folder::Folder;
 use crate::model::gguf::{Gguf, Header, shards_of};
-use crate::model::pooled::Nature;
-use crate::model::weights::Weights;
 
 /// How much of a file is fetched to find the end of its header. A large vocabulary takes about 10 MB.
 const PEEKED_BYTES: [u64; 4] = [1 << 20, 4 << 20, 16 << 20, 64 << 20];
@@ -63,10 +62,7 @@ fn ensure_supported(repository: &Repository, shards: &[RemoteFile]) -> Result<()
     // A header that makes no sense may have been damaged on its way, which the download's hash will tell.
     let Some(headers) = headers? else { return Ok(()) };
     let gguf = Gguf::of_headers(headers)?;
-    let folder = Folder::with_gguf(&shards[0].name, gguf);
-    Nature::read(&folder)?;
-    folder.text(TOKENIZER)?;
-    Weights::open(&folder).map(drop)
+    check_supported(&Folder::with_gguf(&shards[0].name, gguf))
 }
 
 fn peek_header(repository: &Repository, shard: &RemoteFile) -> Result<Option<Header>> {
@@ -81,22 +77,44 @@ fn peek_header(repository: &Repository, shard: &RemoteFile) -> Result<Option<Hea
 }
 
 /// Image projectors are published in GGUF beside the models.
-fn is_model(path: &str) -> bool {
+pub fn is_model(path: &str) -> bool {
     path.ends_with(".gguf") && !path.rsplit('/').next().is_some_and(|name| name.contains("mmproj"))
 }
 
-/// The shards of the file whose name has `quant` as a whole word. Of several, the plainest name wins.
+/// Whether the file's name has `quant` as a whole word.
+pub fn has_word(path: &str, quant: &str) -> bool {
+    let (name, quant) = (path.rsplit('/').next().unwrap_or_default().to_lowercase(), quant.to_lowercase());
+    let mut edges =
+        name.match_indices(&quant).map(|(start, _)| (&name[..start], &name[start + quant.len()..]));
+    edges.any(|(before, after)| !before.ends_with(char::is_alphanumeric) && after.starts_with(['.', '-']))
+}
+
+/// The shards of the file whose name has `quant`. Of several, the plainest name wins.
 fn choose(paths: &[String], quant: &str) -> Option<Vec<String>> {
-    let quant = quant.to_lowercase();
-    let matches = |path: &&String| {
-        let name = path.rsplit('/').next().unwrap_or_default().to_lowercase();
-        let mut edges =
-            name.match_indices(&quant).map(|(start, _)| (&name[..start], &name[start + quant.len()..]));
-        edges.any(|(before, after)| !before.ends_with(char::is_alphanumeric) && after.starts_with(['.', '-']))
-    };
-    let path =
-        paths.iter().filter(|path| is_model(path)).filter(matches).min_by_key(|&path| (path.len(), path))?;
-    Some(shards_of(path).unwrap_or_else(|| vec![path.clone()]))
+    let matching = paths.iter().filter(|path| is_model(path) && has_word(path, quant));
+    matching.min_by_key(|&path| (path.len(), path)).map(|path| shards(path))
+}
+
+fn shards(path: &str) -> Vec<String> {
+    shards_of(path).unwrap_or_else(|| vec![path.to_owned()])
+}
+
+/// A short `quant` that chooses this file, or its first shard, among `paths`.
+pub fn name_of(path: &str, paths: &[String]) -> String {
+    let name = path.rsplit('/').next().unwrap_or_default().trim_end_matches(".gguf");
+    let stem = if shards_of(path).is_some() { name.rsplitn(4, '-').last().unwrap_or(name) } else { name };
+    let starts = stem.rmatch_indices(['-', '.']).map(|(index, _)| index + 1).chain([0]);
+    let endings = starts.map(|start| &stem[start..]);
+    let types = stem.rsplit(['-', '.']).filter(|word| is_type(word));
+    let own = Some(shards(path));
+    let mut candidates = types.chain(endings).filter(|quant| quant.starts_with(char::is_alphanumeric));
+    candidates.find(|quant| choose(paths, quant) == own).unwrap_or(stem).to_owned()
+}
+
+/// Such as `Q4_K_M`, `IQ4_XS` or `BF16`.
+fn is_type(word: &str) -> bool {
+    let letters = word.split_once(|c: char| c.is_ascii_digit()).map(|(letters, _)| letters.to_lowercase());
+    letters.is_some_and(|letters| ["q", "iq", "tq", "f", "bf", "fp", "mxfp"].contains(&letters.as_str()))
 }
 
 #[cfg(test)]
@@ -119,5 +137,22 @@ mod tests {
             "Q8_0/m-Q8_0-00001-of-00002.gguf Q8_0/m-Q8_0-00002-of-00002.gguf"
         );
         assert_eq!(["F16", "Q4_K", "Q4_0"].map(choose), [None, None, None]);
+    }
+
+    #[test]
+    fn each_file_has_a_name_that_chooses_it() {
+        let (paths, names): (Vec<_>, Vec<_>) = [
+            ("m-1.5B.Q4_K_M.gguf", "Q4_K_M"),
+            ("m-1.5B-UD-Q4_K_M.gguf", "UD-Q4_K_M"),
+            ("m-iq4_xs-imat.gguf", "iq4_xs"),
+            ("Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0"),
+            ("Q8_0/m-Q8_0-00002-of-00002.gguf", "Q8_0"),
+            ("model.gguf", "model"),
+            ("模型-f16.gguf", "f16"),
+        ]
+        .map(|(path, name)| (path.to_owned(), name))
+        .into_iter()
+        .unzip();
+        assert_eq!(Vec::from_iter(paths.iter().map(|path| super::name_of(path, &paths))), names);
     }
 }
