@@ -7,13 +7,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
 
+use super::client::{self, Lines, chunk_of};
 use super::values::positive;
 
 /// Common enough to be one token each in most vocabularies.
 const WORDS: &str = "time year people way day man thing woman life child world school state family student group \
     country problem hand part place case week company system program question work night point home water";
-/// For a server that has gone silent. Reading a long prompt beside many others can take minutes.
-const PATIENCE: Duration = Duration::from_secs(1800);
 
 #[derive(clap::Args)]
 #[command(
@@ -67,13 +66,14 @@ struct Timing {
 }
 
 struct Client<'a> {
-    http: reqwest::Client,
+    http: client::Client,
     flags: &'a BenchFlags,
 }
 
 pub fn run(flags: &BenchFlags) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let client = Client { http: reqwest::Client::builder().read_timeout(PATIENCE).build()?, flags };
+    let http = client::Client::new("--base-url", &flags.base_url, flags.api_key.clone())?;
+    let client = Client { http, flags };
     runtime.block_on(async {
         let model = client.model().await?;
         client.complete(&model, words(4), 2).await?;
@@ -96,18 +96,8 @@ fn words(count: usize) -> String {
 
 impl Client<'_> {
     async fn send(&self, route: &str, body: Option<Value>) -> Result<reqwest::Response> {
-        let url = format!("{}/v1/{route}", self.flags.base_url.trim_end_matches('/').trim_end_matches("/v1"));
-        let mut request = body.map_or_else(|| self.http.get(&url), |body| self.http.post(&url).json(&body));
-        if let Some(key) = &self.flags.api_key {
-            request = request.bearer_auth(key);
-        }
-        let response = request.send().await.map_err(|error| {
-            anyhow::anyhow!(
-                "cannot reach {url} ({}); start the server, or set --base-url",
-                anyhow::Error::new(error).root_cause()
-            )
-        })?;
-        let status = response.status();
+        let response = self.http.send(&format!("/v1/{route}"), body.as_ref()).await?;
+        let (url, status) = (response.url().clone(), response.status());
         if !status.is_success() {
             bail!("{url} answered {status}: {:.300}", response.text().await?.escape_debug().to_string());
         }
@@ -131,24 +121,16 @@ impl Client<'_> {
             "ignore_eos": true, "stream": true, "stream_options": {"include_usage": true},
         });
         let start = Instant::now();
-        let mut response = self.send("completions", Some(body)).await?;
-        let (mut unread, mut arrivals, mut usage) = (Vec::new(), Vec::new(), Value::Null);
-        while let Some(bytes) = response.chunk().await? {
-            unread.extend_from_slice(&bytes);
-            while let Some(end) = unread.iter().position(|&byte| byte == b'\n') {
-                let line: Vec<_> = unread.drain(..=end).collect();
-                let Some(Ok(mut chunk @ Value::Object(_))) =
-                    line.strip_prefix(b"data:").map(serde_json::from_slice)
-                else {
-                    continue;
-                };
-                ensure!(chunk["error"].is_null(), "the server failed in mid-stream: {}", chunk["error"]);
-                if chunk["choices"][0]["text"].as_str().is_some_and(|text| !text.is_empty()) {
-                    arrivals.push(start.elapsed());
-                }
-                if !chunk["usage"].is_null() {
-                    usage = chunk["usage"].take();
-                }
+        let mut lines = Lines::new(self.send("completions", Some(body)).await?);
+        let (mut arrivals, mut usage) = (Vec::new(), Value::Null);
+        while let Some(line) = lines.next().await? {
+            let Some(mut chunk) = chunk_of(&line) else { continue };
+            ensure!(chunk["error"].is_null(), "the server failed in mid-stream: {}", chunk["error"]);
+            if chunk["choices"][0]["text"].as_str().is_some_and(|text| !text.is_empty()) {
+                arrivals.push(start.elapsed());
+            }
+            if !chunk["usage"].is_null() {
+                usage = chunk["usage"].take();
             }
         }
         Ok(Timing {

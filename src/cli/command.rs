@@ -3,6 +3,7 @@
 use clap::{Parser, Subcommand};
 
 use super::bench::BenchFlags;
+use super::cache::{ListFlags, PullFlags, RemoveFlags};
 use super::perplexity::PerplexityFlags;
 use super::run::RunFlags;
 use super::selftest::SelftestFlags;
@@ -14,9 +15,10 @@ use super::serve::ServeFlags;
     version,
     about,
     after_help = "Examples:
-  sconce serve                               # the API and the playground, on http://127.0.0.1:8000
-  sconce run ibm-granite/granite-4.0-350m    # a chat in the terminal
-  sconce serve --help                        # the flags of one command"
+  sconce serve           # the API and the playground, on http://127.0.0.1:8000
+  sconce run             # a chat in the terminal
+  sconce list            # the models that have been downloaded
+  sconce serve --help    # the flags of one command"
 )]
 pub struct Cli {
     #[command(subcommand)]
@@ -29,6 +31,14 @@ pub enum Command {
     Serve(Box<ServeFlags>),
     /// Chat with a model in the terminal, or print one answer
     Run(Box<RunFlags>),
+    /// Download models from Hugging Face, or update them
+    Pull(PullFlags),
+    /// List the models in Hugging Face's cache
+    #[command(alias = "ls")]
+    List(ListFlags),
+    /// Remove models from that cache
+    #[command(name = "rm")]
+    Remove(RemoveFlags),
     /// Measure the throughput and latency of any OpenAI-compatible server
     Bench(BenchFlags),
     /// Measure how well a model predicts a text, for instance with and without --quantize

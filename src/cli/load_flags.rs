@@ -6,6 +6,8 @@ use super::values::{bytes, positive};
 use crate::model::{Device, Kernels, LoadOptions, Quantization};
 use crate::ops::{CacheType, Level};
 
+pub const DEFAULT_MODEL: &str = "ibm-granite/granite-4.0-350m";
+
 // How to run a model. A doc comment here would replace the help text of the commands that use it.
 #[derive(clap::Args)]
 pub struct LoadFlags {

@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 
 use super::command::{Cli, Command};
 use super::logging::{self, LogFormat};
-use super::{bench, perplexity, run, selftest, serve};
+use super::{bench, cache, hints, perplexity, run, selftest, serve};
 use crate::sampling::{LogitsProcessor, ProcessorArgs, Registry};
 
 /// The `sconce` program, to which an embedding program can add logits processors of its own.
@@ -41,7 +41,7 @@ impl Sconce {
     /// Logs and errors go to standard error, unless the program has set a `tracing` subscriber.
     /// Call it outside any async runtime: it starts its own.
     pub fn run(self, command_line: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitCode {
-        let cli = match Cli::try_parse_from(command_line) {
+        let cli = match hints::parse(&Vec::from_iter(command_line.into_iter().map(Into::into))) {
             Ok(cli) => cli,
             Err(usage) => {
                 let _ = usage.print();
@@ -50,13 +50,16 @@ impl Sconce {
         };
         let server_logs =
             if let Command::Serve(flags) = &cli.command { Some(flags.life.log_format) } else { None };
-        let is_quiet = matches!(cli.command, Command::Run(_) | Command::Selftest(_));
+        let is_quiet = matches!(cli.command, Command::Run(_) | Command::List(_) | Command::Selftest(_));
         if logging::start(server_logs.unwrap_or(LogFormat::Text), is_quiet) && server_logs.is_some() {
             logging::log_panics();
         }
         let outcome = match cli.command {
             Command::Serve(flags) => serve::serve(*flags, self.registry),
             Command::Run(flags) => run::run(*flags, self.registry),
+            Command::Pull(flags) => cache::pull(&flags),
+            Command::List(flags) => cache::list(&flags),
+            Command::Remove(flags) => cache::remove(&flags),
             Command::Completions { shell } => print_completions(shell),
             Command::Bench(flags) => bench::run(&flags),
             Command::Perplexity(flags) => perplexity::run(&flags),

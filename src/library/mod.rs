@@ -14,6 +14,6 @@ pub use self::event::{Event, Finish, Token};
 pub use self::message::{Message, Tool, ToolCall};
 pub use self::model::{Model, ModelBuilder, Quantization, model_of};
 pub use self::reply::{Choice, Reply};
-pub(crate) use self::request::Prompt;
 pub use self::request::{Constraint, Request, ToolChoice};
+pub(crate) use self::request::{DEFAULT_TEXT_TOKENS, Prompt};
 pub use self::stream::Stream;

@@ -12,7 +12,7 @@ use crate::grammar::{self, JsonOptions};
 use crate::sampling::{Boxed, Invocation, LogitsProcessor};
 
 /// A model with no turns may never stop.
-const DEFAULT_TEXT_TOKENS: usize = 256;
+pub(crate) const DEFAULT_TEXT_TOKENS: usize = 256;
 
 /// A prompt, and how to answer it. Start from [`Request::chat`] or [`Request::text`], and set its fields.
 #[derive(Clone)]

@@ -15,7 +15,7 @@ use crate::json;
 const REPORTS: [&str; 3] = ["prompt_logprobs", "return_token_ids", "return_tokens_as_token_ids"];
 
 /// The controls that were given as flags, by name.
-pub struct Controls(Map<String, Value>);
+pub struct Controls(pub Map<String, Value>);
 
 struct Control {
     field: String,
@@ -85,6 +85,7 @@ impl Controls {
 pub fn flag_of(path: &str) -> String {
     match top_field(path) {
         "messages" | "prompt" => "the prompt".to_owned(),
+        "top_logprobs" => "--logprobs".to_owned(),
         field => format!("--{}", field.replace('_', "-")),
     }
 }

@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use clap::{ArgGroup, Args};
+use anyhow::{Context, Result, ensure};
+use clap::{ArgGroup, Args, Command, Id};
 
 use super::controls::Controls;
-use super::session::RunOptions;
+use super::options::RunOptions;
+use crate::cli::client::Client;
 use crate::cli::disk_flags::DiskFlags;
-use crate::cli::load_flags::LoadFlags;
+use crate::cli::load_flags::{DEFAULT_MODEL, LoadFlags};
 use crate::cli::values::read_text;
 use crate::generate::{ModelOptions, ServerOptions, Speculate};
 use crate::json;
@@ -17,16 +18,35 @@ use crate::sampling::Registry;
 
 #[derive(Args)]
 #[command(group = ArgGroup::new("constraint"), after_help = "Examples:
-  sconce run ibm-granite/granite-4.0-350m
-  sconce run ibm-granite/granite-4.0-350m 'Name a colour.' --temperature 0.7 --seed 1
-  echo 'I loved it.' | sconce run ibm-granite/granite-4.0-350m 'The mood of this review?' --choice Positive --choice Negative
+  sconce run
+  sconce run HuggingFaceTB/SmolLM2-135M-Instruct 'Name a colour.' --temperature 0.7 --seed 1
+  sconce run --url localhost:8000    # a chat with a running server
+  echo 'I loved it.' | sconce run -p 'The mood of this review?' --choice Positive --choice Negative
   sconce run openai-community/gpt2 'The old bridge' --max-tokens 40 --repetition-penalty 1.2")]
 pub struct RunFlags {
-    /// A model, as for `serve`
-    model: String,
+    #[arg(help = format!("A model, as for `serve` [default: {DEFAULT_MODEL}, or with --url the server's]"))]
+    pub model: Option<String>,
 
     /// Answer this and exit. Text piped in is added to it; with neither, a chat starts
-    pub prompt: Option<String>,
+    prompt: Option<String>,
+
+    /// The same as PROMPT, with no need to name a model before it
+    #[arg(
+        short = 'p',
+        long = "prompt",
+        value_name = "TEXT",
+        allow_hyphen_values = true,
+        conflicts_with = "prompt"
+    )]
+    prompt_flag: Option<String>,
+
+    /// Ask the server at this address, and load no model here
+    #[arg(long, conflicts_with_all = loading_flags())]
+    url: Option<String>,
+
+    /// That server's key
+    #[arg(long, value_name = "KEY", env = "SCONCE_API_KEY", hide_env_values = true)]
+    api_key: Option<String>,
 
     #[command(flatten)]
     pub options: PromptFlags,
@@ -93,7 +113,30 @@ pub struct PromptFlags {
     controls: Controls,
 }
 
+/// Those that a running server has settled already.
+fn loading_flags() -> Vec<Id> {
+    let command = DiskFlags::augment_args(LoadFlags::augment_args(Command::new("")));
+    let flags = command.get_arguments().map(|flag| flag.get_id().clone());
+    flags.chain(["chat_template", "draft_model"].map(Id::from)).collect()
+}
+
 impl RunFlags {
+    pub fn prompt(&self) -> Result<Option<String>> {
+        let prompt = self.prompt.clone().or(self.prompt_flag.clone());
+        let model = self.model.as_deref().unwrap_or_default();
+        let is_sentence = model.contains(' ') && !model.contains('/') && !Path::new(model).exists();
+        // A server may know its model by any name.
+        ensure!(
+            !is_sentence || prompt.is_some() || self.url.is_some(),
+            "there is no folder or file {model}; if that is a prompt, put a model or --prompt before it"
+        );
+        Ok(prompt)
+    }
+
+    pub fn client(&self) -> Result<Option<Client>> {
+        self.url.as_ref().map(|url| Client::new("--url", url, self.api_key.clone())).transpose()
+    }
+
     pub fn server_options(&self, registry: Registry) -> ServerOptions {
         ServerOptions { threads: self.load.device.threads(), registry, ..ServerOptions::default() }
     }
@@ -104,7 +147,7 @@ impl RunFlags {
             chat_template: self.chat_template.clone(),
             speculate: self.draft_model.clone().map_or(Speculate::Ngram, Speculate::DraftModel),
             disk: self.disk.options(),
-            ..ModelOptions::new(self.model.clone())
+            ..ModelOptions::new(self.model.clone().unwrap_or(DEFAULT_MODEL.to_owned()))
         }
     }
 }
@@ -123,6 +166,7 @@ impl PromptFlags {
         };
         Ok(RunOptions {
             request,
+            controls: self.controls.0.clone(),
             constraint_flag,
             is_raw: self.raw,
             system: self.system.clone(),

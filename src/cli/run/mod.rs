@@ -1,9 +1,15 @@
-//! `sconce run`: one answer, or a chat, with the model in this process.
+//! `sconce run`: one answer, or a chat, from a model in this process or on a server.
 
+mod chat;
 mod controls;
+mod editor;
 mod flags;
+mod local;
+mod options;
+mod output;
+mod remote;
 mod session;
-mod terminal;
+mod start;
 
 pub use self::flags::RunFlags;
-pub use self::terminal::run;
+pub use self::start::run;

@@ -1,6 +1,7 @@
 //! Downloads, from a hub of our own on the loopback address.
 
 mod cache;
+mod commands;
 mod faults;
 mod refusals;
 mod runs;
