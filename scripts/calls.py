@@ -74,11 +74,12 @@ def choices(chunks: list[Json]) -> str:
     return re.sub(r'"(id|call_id)": "[^"]*"', "", text)
 
 
-def metrics(url: str) -> dict[str, float]:
-    """Each metric's value, summed over its labels."""
+def metrics(url: str, model: str | None = None) -> dict[str, float]:
+    """Each metric's value, summed over its labels, for one model or for all."""
     totals: dict[str, float] = defaultdict(float)
-    for name, value in re.findall(r"^([\w:]+)\{.*\} (\S+)$", read(url, "/metrics"), re.MULTILINE):
-        totals[name] += float(value)
+    for name, labels, value in re.findall(r"^([\w:]+)\{(.*)\} (\S+)$", read(url, "/metrics"), re.MULTILINE):
+        if model is None or f'model_name="{model}"' in labels:
+            totals[name] += float(value)
     return totals
 
 

@@ -14,11 +14,12 @@ import re
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
 import heavy_requests
-from calls import COMPLETIONS, KEY, Failed, choices, free_port, memory, metrics, opened, post, read, verdict
+from calls import COMPLETIONS, KEY, Failed, Json, choices, free_port, memory, metrics, opened, post, read, verdict
 from serving import Server, serving
 from soak_requests import request
 
@@ -36,8 +37,9 @@ GAUGES = ("vllm:num_requests_running", "vllm:num_requests_waiting", "vllm:kv_cac
 @dataclass
 class Traffic:
     server: Server
-    prefill: Server
+    prefill: Server | None
     deadline: float
+    request: Callable[[int], tuple[str, Json]]
     numbers: "itertools.count[int]" = field(default_factory=itertools.count)
     replies: dict[int, str] = field(default_factory=dict)
     waits: list[float] = field(default_factory=list)
@@ -53,8 +55,8 @@ class Traffic:
                 self.faults.append(f"request {number}: {fault!r}")
 
     def send(self, number: int) -> None:
-        path, body = request(number)
-        if number % 10 == 0 and "max_tokens" in body:
+        path, body = self.request(number)
+        if self.prefill and number % 10 == 0 and "max_tokens" in body:
             edits = {"max_tokens": 1, "stream": False, "kv_transfer_params": {"do_remote_decode": True}}
             body["kv_transfer_params"] = post(self.prefill.url, path, body | edits)[0]["kv_transfer_params"]
         start = time.monotonic()
@@ -66,6 +68,12 @@ class Traffic:
         else:
             self.replies[number] = choices(post(self.server.url, path, body))
             self.waits.append(time.monotonic() - start)
+
+    def outcome(self) -> dict[str, bool]:
+        return {
+            f"{len(self.replies)} served, {len(self.abandoned)} abandoned, the slowest in "
+            f"{max(self.waits):.0f} s; failed or stuck: {self.faults[:5]}": not self.faults
+        }
 
 
 def is_empty(server: Server) -> bool:
@@ -108,22 +116,22 @@ def soak(traffic: Traffic, clients: int) -> dict[str, bool]:
         totals["vllm:num_preemptions_total"],
         totals["vllm:external_prefix_cache_hits_total"],
     )
-    return {
-        f"{len(traffic.replies)} served, {len(traffic.abandoned)} abandoned, the slowest in "
-        f"{max(traffic.waits):.0f} s; failed or stuck: {traffic.faults[:5]}": not traffic.faults,
+    replicas = [replica for replica in (traffic.server, traffic.prefill) if replica]
+    return traffic.outcome() | {
         f"{preemptions:.0f} preemptions, and {pulled:.0f} tokens pulled": preemptions > 0 and pulled > 0,
-        "neither replica counts a failure": failures(traffic.server) + failures(traffic.prefill) == 0,
-        "every block came back": is_empty(traffic.server) and is_empty(traffic.prefill),
+        "neither replica counts a failure": not any(map(failures, replicas)),
+        "every block came back": all(map(is_empty, replicas)),
         f"memory after warm-up is flat: {[round(level) for level in levels]} MiB": (
             max(levels) <= min(levels) * (1 + MEMORY_TOLERANCE)
         ),
     }
 
 
-def replay(binary: str, replies: dict[int, str], count: int) -> dict[str, bool]:
+def replay(binary: str, flags: tuple[str, ...], traffic: Traffic, count: int) -> dict[str, bool]:
+    replies = traffic.replies
     sample = random.sample(sorted(replies), min(count, len(replies)))
-    with serving(binary, *FLAGS, "--speculate", "off") as lone:
-        differing = [it for it in sample if choices(post(lone.url, *request(it))) != replies[it]]
+    with serving(binary, *flags, "--speculate", "off") as lone:
+        differing = [it for it in sample if choices(post(lone.url, *traffic.request(it))) != replies[it]]
     return {f"{len(sample)} replies run again alone; different: {differing}": not differing}
 
 
@@ -142,9 +150,9 @@ def main() -> int:
         serving(options.binary, *FLAGS, *SMALL_CACHE, "--kv-peers", address) as server,
     ):
         fill_grammar_caches(server)
-        traffic = Traffic(server, prefill, time.monotonic() + options.seconds)
+        traffic = Traffic(server, prefill, time.monotonic() + options.seconds, request)
         code = verdict(soak(traffic, options.clients))
-    return code | verdict(replay(options.binary, traffic.replies, options.replays))
+    return code | verdict(replay(options.binary, FLAGS, traffic, options.replays))
 
 
 if __name__ == "__main__":

@@ -34,14 +34,14 @@ WORDS = [
 ]
 
 
-def request(number: int) -> tuple[str, Json]:
+def request(number: int, heavy_share: float = HEAVY_SHARE) -> tuple[str, Json]:
     """The path and the body of request `number`, always the same."""
     dice = random.Random(number)
     # A few long prefixes are shared, so that the prefix cache is used and outgrown.
     shared = _text(random.Random(dice.randrange(12)), 40) if dice.random() < 0.4 else ""
     text = shared + _text(dice, dice.choice([2, 4, 8, 8, 30]))
     body: Json = {"seed": number, "stream": dice.random() < 0.5, "priority": dice.choice(PRIORITIES)}
-    if dice.random() < HEAVY_SHARE:
+    if dice.random() < heavy_share:
         return COMPLETIONS, body | _heavy(dice)
     length = dice.choice([4, 8, 16, 16, 40, 120])
     body |= dice.choice(_samplers(dice))

@@ -66,7 +66,9 @@ pub mod internal {
     pub use crate::cli::ServeFlags;
     pub use crate::dialects::openai::schemas::controls;
     pub use crate::engine::*;
-    pub use crate::generate::{FrameReader, LoadedModel, Server, frame};
+    pub use crate::generate::{
+        Facts, FrameReader, LoadedModel, ModelOptions, ModelTask, Opened, Served, Server, frame,
+    };
     pub use crate::grammar::{Cancel, Compiler, Constraint, GrammarError, Guide, GuideOptions, JsonOptions};
     pub use crate::http::serve;
     pub use crate::library::model_of;

@@ -16,7 +16,7 @@ const MAX_ID_BYTES: usize = 2048;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct ModelField {
-    /// The served model, which is the default. Another name is a 404.
+    /// A name from /v1/models, of which the first is the default. Another name is a 404.
     pub model: Option<String>,
 }
 

@@ -1,11 +1,11 @@
 //! What a dialect's route hands to the HTTP layer.
 
-use std::sync::Arc;
-
 use serde::Serialize;
 
 use super::error::{ApiError, Result};
-use crate::generate::{self, Event, FieldNames, Header, LoadedModel, Prepared, Request, Server, Ticket};
+use crate::generate::{
+    self, Event, FieldNames, Foreseen, Header, ModelTask, Need, Prepared, Request, Served, Server, Ticket,
+};
 
 /// A request that has been read from its body, and whose slow work is still to do.
 pub trait Work: Send + 'static {
@@ -14,13 +14,17 @@ pub trait Work: Send + 'static {
     /// The limits that take no longer to check than the body took to parse. `run` checks them too.
     fn check(&self, server: &Server) -> Result<()>;
 
-    /// For a stream, what writes it if it must begin before the request is prepared.
-    fn stand_in(&self, _: &LoadedModel) -> Option<StandIn> {
+    fn need(&self) -> Need {
+        Need::default()
+    }
+
+    /// For a stream, what writes it if it must begin before its model is loaded and the request is prepared.
+    fn stand_in(&self, _: &Foreseen) -> Option<StandIn> {
         None
     }
 
-    /// Blocks. The ticket has its turn to be prepared.
-    fn run(self, server: &Server, model: &Arc<LoadedModel>, ticket: Ticket) -> Result<Self::Output>;
+    /// Blocks. The ticket has its turn to be prepared, and keeps the model loaded while it lives.
+    fn run(self, server: &Server, model: &Served, ticket: Ticket) -> Result<Self::Output>;
 }
 
 /// What a generating route makes of a body.
@@ -119,15 +123,19 @@ impl Work for Translation {
             .map_err(|error| ApiError::from_core(error, &self.names))
     }
 
-    fn stand_in(&self, model: &LoadedModel) -> Option<StandIn> {
+    fn need(&self) -> Need {
+        Need { task: Some(ModelTask::Generate), keep_alive: self.request.keep_alive }
+    }
+
+    fn stand_in(&self, model: &Foreseen) -> Option<StandIn> {
         let header = self.request.is_streamed.then(|| generate::foresee(model, &self.request))?;
         Some(StandIn { created: header.created, writer: (self.writer)(header) })
     }
 
-    fn run(self, server: &Server, model: &Arc<LoadedModel>, ticket: Ticket) -> Result<Ready> {
+    fn run(self, server: &Server, model: &Served, ticket: Ticket) -> Result<Ready> {
         let Self { request, names, writer } = self;
         let is_streamed = request.is_streamed;
-        let prepared = generate::prepare(server, model, ticket, request);
+        let prepared = generate::prepare(server, model.generating()?, ticket, request);
         let prepared = prepared.map_err(|error| ApiError::from_core(error, &names))?;
         Ok(Ready { prepared, is_streamed, names, writer })
     }

@@ -1,10 +1,8 @@
 //! The work of a route that tokenizes a prompt and generates nothing.
 
-use std::sync::Arc;
-
 use super::error::{ApiError, Result};
 use super::route::{Answer, Work};
-use crate::generate::{self, FieldNames, Input, LoadedModel, Server, Ticket};
+use crate::generate::{self, FieldNames, Input, LoadedModel, Served, Server, Ticket};
 use crate::text::TokenId;
 
 pub struct Tokenize {
@@ -24,7 +22,8 @@ impl Work for Tokenize {
             .map_err(|error| ApiError::from_core(error, &self.names))
     }
 
-    fn run(self, server: &Server, model: &Arc<LoadedModel>, mut ticket: Ticket) -> Result<Answer> {
+    fn run(self, server: &Server, model: &Served, mut ticket: Ticket) -> Result<Answer> {
+        let model = model.generating()?;
         let tokens = generate::tokenize(server, model, &mut ticket, self.input);
         let (tokens, ignored) = tokens.map_err(|error| ApiError::from_core(error, &self.names))?;
         let ignored = ignored.iter().map(|field| self.names.path(field)).collect();

@@ -35,6 +35,8 @@ pub struct Stepper {
     pub(super) scope: Scope,
     disk: Option<DiskCache>,
     arrivals: u64,
+    /// The last to be dropped, since that tells its owner that the weights are gone.
+    workers: Arc<Workers>,
 }
 
 impl Stepper {
@@ -45,12 +47,13 @@ impl Stepper {
             limits,
             scope: Scope::new(&model.digest()),
             disk: None,
-            executor: Executor::new(model, workers),
+            executor: Executor::new(model, Arc::clone(&workers)),
             tasks: Tasks::default(),
             appends_forced: true,
             speculation: Speculation::default(),
             exported_window_bytes: 0,
             arrivals: 0,
+            workers,
         }
     }
 
@@ -166,7 +169,9 @@ impl Stepper {
             return false;
         }
         self.begin_restores(&plan);
+        let lease = self.workers.lease();
         let (outcome, failure) = self.executor.execute(&plan, &mut self.tasks, &mut self.speculation);
+        drop(lease);
         self.scheduler.apply(&plan, outcome);
         if let Some(failure) = failure {
             self.find_culprit(&plan, failure);

@@ -9,7 +9,7 @@ use crate::sampling::SamplingError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{problem}")]
 pub struct Error {
     pub kind: ErrorKind,

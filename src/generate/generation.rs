@@ -31,8 +31,9 @@ pub struct Prepared {
 /// Dropping it cancels the request.
 pub struct Generation {
     model: Arc<LoadedModel>,
-    ticket: Ticket,
     record: Record,
+    /// It is dropped after the record, whose last counts must come before the model can be unloaded.
+    ticket: Ticket,
     stage: Stage,
     role: TransferRole,
     keeps_scores: bool,

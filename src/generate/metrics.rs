@@ -14,7 +14,7 @@ use crate::engine::Engine;
 const SECONDS: [f64; 18] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 5., 10., 25., 50., 100., 250., 1000.];
 
-type Labelled<M> = Family<Vec<(&'static str, String)>, M>;
+pub type Labelled<M> = Family<Vec<(&'static str, String)>, M>;
 
 pub struct Metrics {
     registry: Registry,
@@ -23,7 +23,6 @@ pub struct Metrics {
     cache_usage: Gauge<f64, AtomicU64>,
     preemptions: Counter,
     finished: Labelled<Counter>,
-    refused: Labelled<Counter>,
     disk: Option<DiskMetrics>,
     pub(super) prompt_tokens: Counter,
     pub(super) generation_tokens: Counter,
@@ -51,18 +50,12 @@ struct DiskMetrics {
 impl Metrics {
     #[rustfmt::skip]
     pub fn new(model_name: &str, engine: &Engine) -> Self {
-        fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
-            let metric = M::default();
-            registry.register(name, help, metric.clone());
-            metric
-        }
         fn timer(registry: &mut Registry, name: &str, help: &str) -> Histogram {
             let metric = Histogram::new(SECONDS);
             registry.register(name, help, metric.clone());
             metric
         }
-        let labels = [("model_name".into(), model_name.to_owned().into()), ("engine".into(), "0".into())];
-        let mut registry = Registry::with_labels(labels.into_iter());
+        let mut registry = registry_of(model_name);
         let (all, info) = (&mut registry, engine.info());
         let mut shape = vec![("block_size", info.block_tokens.to_string()), ("num_gpu_blocks", info.cache.main_store().count.to_string())];
         let others = [("num_window_blocks", info.cache.window.count), ("num_states", info.cache.states.count)];
@@ -74,7 +67,6 @@ impl Metrics {
             cache_usage: add(all, "vllm:kv_cache_usage_perc", "The fraction of KV blocks that sequences hold, or of window blocks or states if that is more"),
             preemptions: add(all, "vllm:num_preemptions", "Times that a sequence lost its blocks to a full cache"),
             finished: add(all, "vllm:request_success", "Choices that ended, by the reason"),
-            refused: add(all, "sconce:requests_refused", "Requests that never reached the engine, by HTTP status"),
             prompt_tokens: add(all, "vllm:prompt_tokens", "Prompt tokens read, cached or not"),
             generation_tokens: add(all, "vllm:generation_tokens", "Tokens generated"),
             cache_queries: add(all, "vllm:prefix_cache_queries", "Prompt tokens looked for in the prefix cache"),
@@ -105,10 +97,6 @@ impl Metrics {
         self.finished.get_or_create(&vec![("finished_reason", reason.to_owned())]).inc_by(choices as u64);
     }
 
-    pub fn refused(&self, status: u16) {
-        self.refused.get_or_create(&vec![("status", status.to_string())]).inc();
-    }
-
     /// In Prometheus's text format.
     pub(super) fn text(&self, engine: &Engine) -> String {
         let stats = engine.stats();
@@ -135,10 +123,27 @@ impl Metrics {
                 metric.store(figure.load(Relaxed), Relaxed);
             }
         }
-        let mut text = String::new();
-        encode_registry(&mut text, &self.registry).expect("a string takes any text");
-        name_counters_in_full(&text)
+        exposed(&self.registry)
     }
+}
+
+/// One whose series all have a model's labels.
+pub fn registry_of(model_name: &str) -> Registry {
+    let labels = [("model_name".into(), model_name.to_owned().into()), ("engine".into(), "0".into())];
+    Registry::with_labels(labels.into_iter())
+}
+
+pub fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+/// In Prometheus's text format.
+pub fn exposed(registry: &Registry) -> String {
+    let mut text = String::new();
+    encode_registry(&mut text, registry).expect("a string takes any text");
+    name_counters_in_full(&text)
 }
 
 /// The library writes OpenMetrics. Prometheus's own format, which more programs read, differs only

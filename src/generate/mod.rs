@@ -14,6 +14,7 @@ mod images;
 mod interest;
 mod loaded;
 mod metrics;
+mod models;
 mod names;
 mod perplexity;
 mod prepare;
@@ -31,7 +32,12 @@ pub use self::event::{Delta, Event, Finish, Header, PromptProgress, ReadPrompt, 
 pub use self::generation::{Generation, Prepared};
 pub use self::images::{Image, ImageHost, ImageOptions, ImageSource};
 pub use self::loaded::{
-    BatchLimits, DiskOptions, LoadedModel, ModelOptions, Speculate, template_variables, tool_format_names,
+    BatchLimits, DiskOptions, LoadedModel, ModelOptions, SamplingDefaults, Speculate, template_variables,
+    tool_format_names,
+};
+pub use self::models::{
+    Facts, Foreseen, Found, Hold, KeepAlive, Listed, ModelTask, Need, Offered, Opened, Served, SetOptions,
+    open_files,
 };
 pub use self::names::{FieldNames, Place, top_field};
 pub use self::perplexity::{Perplexity, perplexity};

@@ -37,6 +37,7 @@ impl Queue {
             reply_bytes: 0,
             turn: None,
             abandonment: Abandonment::default(),
+            kept: None,
         }
     }
 
@@ -56,6 +57,7 @@ pub struct Ticket {
     reply_bytes: usize,
     turn: Option<Turn>,
     pub(super) abandonment: Abandonment,
+    kept: Option<Box<dyn Send + Sync>>,
 }
 
 impl Ticket {
@@ -138,7 +140,12 @@ impl Ticket {
         Ok(())
     }
 
-    pub(super) fn end_turn(&mut self) {
+    /// Keeps the hold on the request's model until the request ends.
+    pub fn keep(&mut self, hold: impl Send + Sync + 'static) {
+        self.kept = Some(Box::new(hold));
+    }
+
+    pub fn end_turn(&mut self) {
         self.turn = None;
     }
 

@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::controls::{OutputControls, SamplingControls};
 use super::images::Image;
+use super::models::KeepAlive;
 use super::transfer::Transfer;
 use crate::chat::tools::{Tool, ToolChoice};
 use crate::chat::{Conversation, Ending};
@@ -41,6 +42,8 @@ pub struct Request {
     pub priority: i64,
     pub cache_salt: Option<String>,
     pub transfer: Option<Transfer>,
+    /// How long its model is to stay loaded afterwards, in place of the server's choice.
+    pub keep_alive: Option<KeepAlive>,
 }
 
 impl Request {
@@ -64,6 +67,7 @@ impl Request {
             priority: 0,
             cache_salt: None,
             transfer: None,
+            keep_alive: None,
         }
     }
 }

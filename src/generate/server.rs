@@ -1,4 +1,4 @@
-//! What the requests to all models share: the queue, the limits and the worker threads.
+//! What the requests to all models share: the queue, the limits, the worker threads and the set of models.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -6,11 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 
 use anyhow::Context;
-use tokio::sync::SetOnce;
 
 use super::error::{Error, ErrorKind, Result};
 use super::images::{ImageOptions, ImageReader};
-use super::loaded::{LoadedModel, ModelOptions};
+use super::models::Models;
 use super::queue::{Queue, Ticket};
 use crate::model::Workers;
 use crate::sampling::Registry;
@@ -53,88 +52,44 @@ impl Default for Limits {
 
 pub struct Server {
     pub workers: Arc<Workers>,
+    pub models: Models,
     pub(super) limits: Limits,
     pub(super) images: ImageReader,
     pub(super) registry: Registry,
     queue: Arc<Queue>,
     is_closed: AtomicBool,
-    /// Empty while the model loads.
-    model: SetOnce<Arc<LoadedModel>>,
 }
 
 impl Server {
     pub fn new(ServerOptions { threads, limits, images, registry }: ServerOptions) -> anyhow::Result<Self> {
+        let workers = start_workers(threads)?;
         Ok(Self {
-            workers: start_workers(threads)?,
+            models: Models::new(Arc::clone(&workers)),
+            workers,
             limits,
             images: ImageReader::new(images),
             registry,
             queue: Queue::new(limits.queue_prompts, limits.queue_bytes),
             is_closed: AtomicBool::new(false),
-            model: SetOnce::new(),
         })
     }
 
-    /// Finds or downloads a model, loads it and serves it. This blocks, possibly for minutes.
-    pub fn load(&self, options: &ModelOptions) -> anyhow::Result<Arc<LoadedModel>> {
-        self.add(LoadedModel::load(options, &self.workers)?)
-    }
-
-    pub fn add(&self, model: LoadedModel) -> anyhow::Result<Arc<LoadedModel>> {
-        let model = Arc::new(model);
-        self.model.set(Arc::clone(&model)).ok().context("a server has one model")?;
-        Ok(model)
-    }
-
-    /// The model that a request names, or else the default one.
-    pub fn model(&self, name: Option<&str>) -> Result<&Arc<LoadedModel>> {
-        let model =
-            self.model.get().ok_or_else(|| Error::new(ErrorKind::Unavailable, "the model is loading"))?;
-        match name.filter(|&name| !model.names.iter().any(|own| own == name)) {
-            None => Ok(model),
-            Some(name) => {
-                let problem = format!("this server has the model {:?}, not {name:?}", model.name());
-                Err(Error { kind: ErrorKind::NoModel, ..Error::invalid("model", problem) })
-            }
-        }
-    }
-
-    /// Passes from when the model has loaded until the server starts to shut down.
+    /// Passes from when the first models have loaded until the server starts to shut down.
     pub fn check_ready(&self) -> Result<()> {
-        let problem = match (self.model(None)?.engine.is_alive(), self.is_closed.load(SeqCst)) {
-            (false, _) => "the engine has died",
-            (true, true) => "the server is shutting down",
-            (true, false) => return Ok(()),
-        };
-        Err(Error::new(ErrorKind::Unavailable, problem))
+        self.models.check_ready()?;
+        match self.is_closed.load(SeqCst) {
+            true => Err(Error::new(ErrorKind::Unavailable, "the server is shutting down")),
+            false => Ok(()),
+        }
     }
 
     pub fn ticket(&self, arrived: Instant) -> Ticket {
         self.queue.ticket(arrived)
     }
 
-    /// Counts a request that was refused with this HTTP status.
-    pub fn count_refusal(&self, status: u16) {
-        self.model.get().inspect(|model| model.metrics.refused(status));
-    }
-
     /// Takes no more requests. Those that it has go on.
     pub fn close(&self) {
         self.is_closed.store(true, SeqCst);
-    }
-
-    /// Fails every request, now and later.
-    pub fn halt(&self) {
-        self.model.get().inspect(|model| model.engine.halt());
-    }
-
-    /// Resolves if the engine dies, which takes a bug outside any one request's work.
-    pub async fn died(&self) {
-        self.model.wait().await.engine.stopped().await;
-    }
-
-    pub fn has_died(&self) -> bool {
-        self.model.get().is_some_and(|model| !model.engine.is_alive())
     }
 }
 

@@ -17,7 +17,7 @@ pub struct App {
     pub keep_alive: Duration,
 }
 
-/// For the routes that answer 503 until the model has loaded, and again once the server shuts down.
+/// For the routes that answer 503 until the first models have loaded, and again once the server shuts down.
 pub struct Serving(pub App);
 
 impl FromRequestParts<App> for Serving {

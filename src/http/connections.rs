@@ -36,7 +36,7 @@ pub struct HttpOptions {
     pub shutdown_timeout: Duration,
 }
 
-/// Serves until `stop` resolves or the engine dies, which is an error, and then drains.
+/// Serves until `stop` resolves or the engine of a lone model dies, which is an error, and then drains.
 pub async fn serve(
     mut listener: TcpListener,
     server: Arc<Server>,
@@ -57,7 +57,7 @@ pub async fn serve(
     let connections = GracefulShutdown::new();
     tokio::select! {
         () = stop => tracing::info!("shutting down, within {shutdown_timeout:?}"),
-        () = server.died() => {}
+        () = server.models.died() => {}
         () = async { loop { tokio::spawn(connections.watch(connect(&http, accept().await))); } } => {}
     }
     http.keep_alive(false);
@@ -66,7 +66,7 @@ pub async fn serve(
         // Latecomers get a 503, which a router knows to take elsewhere, and metrics can still be read.
         () = async { loop { tokio::spawn(connect(&http, accept().await)); } } => {}
     }
-    ensure!(!server.has_died(), "the engine has died");
+    ensure!(!server.models.has_died(), "the engine has died");
     Ok(())
 }
 
@@ -75,7 +75,7 @@ async fn drain(connections: GracefulShutdown, server: &Server, deadline: Duratio
     let mut closed = pin!(connections.shutdown());
     if timeout(deadline, &mut closed).await.is_err() {
         tracing::warn!("ending the requests that have not finished within --shutdown-timeout");
-        server.halt();
+        server.models.halt();
         let _ = timeout(LAST_WORDS, closed).await;
     }
 }

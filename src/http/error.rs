@@ -1,5 +1,7 @@
 //! An error as an HTTP response.
 
+use std::sync::{Arc, OnceLock};
+
 use axum::extract::Request;
 use axum::http::{StatusCode, header};
 use axum::middleware::Next;
@@ -18,6 +20,16 @@ pub struct Refusal {
     code: Option<&'static str>,
 }
 
+/// The name of a request's model, once its body has been read. Clones share it.
+#[derive(Clone, Default)]
+pub struct Addressee(Arc<OnceLock<String>>);
+
+impl Addressee {
+    pub fn set(&self, name: &str) {
+        self.0.get_or_init(|| name.to_owned());
+    }
+}
+
 impl Refusal {
     /// Absent if the request reached the engine, and so has a line of its own.
     pub fn of(error: &ApiError) -> Option<Self> {
@@ -29,10 +41,10 @@ impl Refusal {
     }
 
     /// Logs and counts it. Its message stays out: it may quote the prompt.
-    pub fn note(&self, server: &Server, id: Option<&str>, route: Option<&str>) {
+    pub fn note(&self, server: &Server, model: &Addressee, id: Option<&str>, route: Option<&str>) {
         let Self { status, param, code } = self;
         tracing::info!(id = id.map(loggable), route, status, param, code, "refused");
-        server.count_refusal(*status);
+        server.models.count_refusal(model.0.get().map(String::as_str), *status);
     }
 }
 

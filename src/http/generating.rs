@@ -22,6 +22,7 @@ pub async fn generate(
     reader: Reader<Translation>,
 ) -> Result<Response> {
     let (id, (early, stand_in)) = (upload.ids.given.clone(), oneshot::channel());
+    let addressee = upload.addressee.clone();
     let mut starting = start(app.clone(), upload, reader, Some(early)).boxed();
     let overdue = tokio::time::sleep(app.keep_alive).then(|()| stand_in);
     tokio::select! {
@@ -37,7 +38,7 @@ pub async fn generate(
         Ok((stand_in, ignored)) = overdue => {
             let starting = starting.inspect_err(move |error| {
                 if let Some(refusal) = Refusal::of(error) {
-                    refusal.note(&app.server, id.as_deref(), Some(route.as_str()));
+                    refusal.note(&app.server, &addressee, id.as_deref(), Some(route.as_str()));
                 }
             });
             Ok(ignored.add_to(streaming::respond_early(stand_in, starting.boxed(), app.keep_alive)))

@@ -18,7 +18,7 @@ use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, Any, CorsLayer};
 
 use super::access::Access;
 use super::app::App;
-use super::error::{Refusal, in_dialect};
+use super::error::{Addressee, Refusal, in_dialect};
 use super::routes;
 use super::upload::{Arrival, request_id};
 use crate::dialects::ApiError;
@@ -63,14 +63,15 @@ pub fn router(app: App, access: Access, read_timeout: Duration) -> Router {
 }
 
 /// The log line of a request that never reached the engine.
-async fn note_refusal(State(app): State<App>, request: Request, next: Next) -> Response {
+async fn note_refusal(State(app): State<App>, mut request: Request, next: Next) -> Response {
     let (id, route) = (request_id(request.headers()), request.extensions().get::<MatchedPath>().cloned());
     let route = route.as_ref().map(MatchedPath::as_str);
+    let addressee = request.extensions_mut().get_or_insert_default::<Addressee>().clone();
     let response = next.run(request).await;
     if let Some(refusal) =
         response.extensions().get().and_then(Refusal::of).filter(|_| route != Some("/health"))
     {
-        refusal.note(&app.server, id.as_deref(), route);
+        refusal.note(&app.server, &addressee, id.as_deref(), route);
     }
     response
 }

@@ -1,7 +1,8 @@
-//! Has a dialect read a body and do the request's slow work, in its turn and on a thread that may block.
+//! Has a dialect read a body and do the request's slow work: with its model loaded, in its turn, and on a
+//! thread that may block.
 
 use std::fmt::Write;
-use std::sync::Arc;
+use std::time::Instant;
 
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::Response;
@@ -11,7 +12,7 @@ use super::app::App;
 use super::error::Result;
 use super::upload::Upload;
 use crate::dialects::{ApiError, Body, ModelField, StandIn, Work};
-use crate::generate::LoadedModel;
+use crate::generate::{Found, Hold, Need};
 
 const MAX_IGNORED_NAMES: usize = 32;
 const MAX_IGNORED_NAME_BYTES: usize = 64;
@@ -43,30 +44,60 @@ pub async fn read_and_run<W: Work>(
         upload = blocking(move || read(&app, &upload, reader, early)?.1.check(&app.server).map(|()| upload))
             .await?;
     }
-    upload.ticket.wait_to_prepare().await;
-    let app = app.clone();
-    blocking(move || {
-        let (model, work, ignored) = read(&app, &upload, reader, early)?;
-        drop(upload.bytes);
-        Ok((work.run(&app.server, &model, upload.ticket)?, ignored))
-    })
-    .await
+    let mut hold = None;
+    loop {
+        upload.ticket.wait_to_prepare().await;
+        let (own, early, held) = (app.clone(), early.take(), hold.take());
+        let (found, need);
+        (upload, found, need) = match blocking(move || attempt(&own, upload, reader, early, held)).await? {
+            Attempt::Done(output, ignored) => return Ok((output, ignored)),
+            Attempt::NotLoaded(waiting) => *waiting,
+        };
+        // The wait may be long, so it too is without a turn, and without the parsed form.
+        upload.ticket.end_turn();
+        let start = Instant::now();
+        hold = Some(app.server.models.hold(&found, need).await?);
+        upload.ticket.loading_time = start.elapsed();
+    }
 }
 
-fn read<W: Work>(
+enum Attempt<T> {
+    Done(T, Ignored),
+    NotLoaded(Box<(Upload, Found, Need)>),
+}
+
+/// Does the work if the request's model is held already, or can be at once.
+fn attempt<W: Work>(
     app: &App,
-    upload: &Upload,
+    upload: Upload,
     reader: Reader<W>,
     early: Early,
-) -> Result<(Arc<LoadedModel>, W, Ignored)> {
+    hold: Option<Hold>,
+) -> Result<Attempt<W::Output>> {
+    let (found, work, ignored) = read(app, &upload, reader, early)?;
+    let hold = hold.map_or_else(|| app.server.models.try_hold(&found, work.need()), |hold| Ok(Some(hold)))?;
+    let Some(hold) = hold else {
+        work.check(&app.server)?;
+        return Ok(Attempt::NotLoaded(Box::new((upload, found, work.need()))));
+    };
+    let (Upload { bytes, mut ticket, .. }, model) = (upload, hold.model().clone());
+    drop(bytes);
+    ticket.keep(hold);
+    Ok(Attempt::Done(work.run(&app.server, &model, ticket)?, ignored))
+}
+
+fn read<W: Work>(app: &App, upload: &Upload, reader: Reader<W>, early: Early) -> Result<(Found, W, Ignored)> {
     let mut body = upload.parse(app.limits)?;
-    let model = app.server.model(body.read::<ModelField>()?.model.as_deref())?;
+    let found = app.server.models.find(body.read::<ModelField>()?.model.as_deref())?;
+    upload.addressee.set(&found.foreseen.name);
     let work = reader(&mut body)?;
     let ignored = Ignored(body.into_ignored().take(MAX_IGNORED_NAMES).collect());
-    if let Some((early, stand_in)) = early.zip(work.stand_in(model)) {
+    if let Some(early) = early
+        && let Some(stand_in) = work.stand_in(&found.foreseen)
+    {
         let _ = early.send((stand_in, ignored.clone()));
     }
-    Ok((Arc::clone(model), work, ignored))
+    Ok((found, work, ignored))
 }
 
 /// Runs slow work off the threads that serve connections. A panic in it is that request's 500.

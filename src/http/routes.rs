@@ -11,7 +11,7 @@ use super::app::{App, Serving};
 use super::error::Result;
 use super::generating::{generate, json_response};
 use super::openapi::{self, Version};
-use super::preparing::{Reader, read_and_run};
+use super::preparing::{Reader, blocking, read_and_run};
 use super::upload::Upload;
 use super::{playground, transfer};
 use crate::dialects::openai::{chat, completions, models, responses, tokens};
@@ -72,7 +72,7 @@ async fn answer<W: Work<Output = Answer>>(
 }
 
 async fn list_models(Serving(app): Serving) -> Result<impl IntoResponse> {
-    Ok(Json(models::list(app.server.model(None)?)))
+    blocking(move || Ok(Json(models::list(&app.server.models.list()?)))).await
 }
 
 async fn describe_model(
@@ -80,11 +80,11 @@ async fn describe_model(
     name: Result<Path<String>, PathRejection>,
 ) -> Result<impl IntoResponse> {
     let Path(name) = name.map_err(|rejection| ApiError::invalid("model", rejection.body_text()))?;
-    Ok(Json(models::describe(app.server.model(Some(&name))?, &name)))
+    blocking(move || Ok(Json(models::describe(&app.server.models.describe(Some(&name))?, &name)))).await
 }
 
 /// Goes on answering while the server shuts down.
 async fn report_metrics(State(app): State<App>) -> Result<impl IntoResponse> {
     let content_type = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
-    Ok((content_type, app.server.model(None)?.report_metrics()))
+    Ok((content_type, app.server.models.report_metrics()?))
 }

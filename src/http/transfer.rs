@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::StatusCode;
+use futures_util::StreamExt;
 
 use super::app::App;
 use super::error::Result;
@@ -15,13 +16,16 @@ use crate::generate::{self, Claim, ClaimError};
 
 /// Goes on answering while the server shuts down, and takes no place in the queue.
 pub async fn supply(State(app): State<App>, mut upload: Upload) -> Result<Body> {
-    let model = Arc::clone(app.server.model(None)?);
-    if !model.offers_blocks() {
+    if !app.server.models.offers_blocks()? {
         return Err(refusal(ClaimError::NothingOffered));
     }
     upload.ticket.wait_to_prepare().await;
     let claim: Claim = blocking(move || upload.parse(app.limits)?.read()).await?;
-    Ok(Body::from_stream(generate::supply(model, claim).await.map_err(refusal)?))
+    // The blocks of a model that has been unloaded are gone, so none is loaded for this.
+    let hold = app.server.models.hold_any(|model| model.fingerprint() == claim.fingerprint);
+    let hold = hold.ok_or_else(|| refusal(ClaimError::OtherModel))?;
+    let frames = generate::supply(Arc::clone(hold.model().generating()?), claim).await.map_err(refusal)?;
+    Ok(Body::from_stream(frames.inspect(move |_| _ = &hold)))
 }
 
 fn refusal(error: ClaimError) -> ApiError {

@@ -7,7 +7,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use futures_util::StreamExt;
 
 use super::app::App;
-use super::error::Result;
+use super::error::{Addressee, Result};
 use crate::dialects::{ApiError, Body, BodyLimits, Ids};
 use crate::generate::{Ticket, random_id};
 
@@ -22,6 +22,7 @@ pub struct Arrival {
 pub struct Upload {
     pub bytes: Vec<u8>,
     pub ids: Ids,
+    pub addressee: Addressee,
     /// It counts the body against the queue's memory.
     pub ticket: Ticket,
 }
@@ -58,6 +59,12 @@ impl FromRequest<App> for Upload {
             ticket.hold(piece.len())?;
             bytes.extend_from_slice(&piece);
         }
-        Ok(Self { bytes, ids: Ids { given: request_id(&head.headers), random: random_id() }, ticket })
+        let addressee = head.extensions.get().cloned().unwrap_or_default();
+        Ok(Self {
+            bytes,
+            addressee,
+            ids: Ids { given: request_id(&head.headers), random: random_id() },
+            ticket,
+        })
     }
 }

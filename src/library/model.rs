@@ -88,7 +88,7 @@ impl Model {
 
     pub(crate) fn start(server: ServerOptions, model: &ModelOptions) -> anyhow::Result<Self> {
         let server = Arc::new(Server::new(server)?);
-        Ok(Self { loaded: server.load(model)?, server })
+        Ok(Self { loaded: Arc::new(LoadedModel::load(model, &server.workers)?), server })
     }
 
     pub(crate) fn loaded(&self) -> &LoadedModel {
@@ -117,7 +117,10 @@ impl Model {
 
 /// For tests that compare the library with a running server: that server's model.
 pub fn model_of(server: &Arc<Server>) -> Option<Model> {
-    Some(Model { server: Arc::clone(server), loaded: Arc::clone(server.model(None).ok()?) })
+    Some(Model {
+        server: Arc::clone(server),
+        loaded: Arc::clone(server.models.peek(None)?.generating().ok()?),
+    })
 }
 
 impl ModelBuilder {

@@ -18,7 +18,7 @@ use super::{Capacity, Folder, Model, ModelInfo, Workers};
 use crate::ops::{BLOCK_TOKENS, Ops};
 
 /// The default cache, where half of the memory left beside the weights allows it.
-const DEFAULT_CACHE_BYTES: u64 = 4 << 30;
+pub const DEFAULT_CACHE_BYTES: u64 = 4 << 30;
 const DEFAULT_GPU_SHARE: f64 = 0.9;
 /// What a step needs on a GPU beside the weights and the cache.
 const ACTIVATION_BYTES: u64 = 1 << 30;
@@ -88,7 +88,7 @@ impl Loading<'_> {
         let Self { config, vision, weights, options } = self;
         let layout = Layout::new(&config, options.follows.as_ref().map(|(cache, _)| cache));
         let cache = capacity(layout.sizes(&ops), cache_bytes, options)?;
-        let context_len = context_len(&config, options.context_len, cache.longest_sequence() * BLOCK_TOKENS)?;
+        let context_len = context_len(&config, options, cache.longest_sequence() * BLOCK_TOKENS)?;
         let tile_rows = ops.free_rows(options.quantization.is_some() || weights.has_blocks());
         let info = ModelInfo {
             vocab_size: config.vocab_size,
@@ -130,8 +130,10 @@ fn capacity(sizes: Capacity, budget: u64, options: &LoadOptions) -> Result<Capac
 }
 
 /// No longer than the cache, so that whatever is admitted can finish.
-fn context_len(config: &Config, asked: Option<usize>, cache_tokens: usize) -> Result<usize> {
-    let Some(asked) = asked else { return Ok(config.max_positions.min(cache_tokens)) };
+fn context_len(config: &Config, options: &LoadOptions, cache_tokens: usize) -> Result<usize> {
+    let Some(asked) = options.context_len else {
+        return Ok(config.max_positions.min(cache_tokens).min(options.context_limit.unwrap_or(usize::MAX)));
+    };
     let longest = config.longest_context();
     ensure!(
         asked <= longest,
@@ -149,7 +151,7 @@ fn default_cache_bytes(weight_bytes: u64) -> u64 {
 }
 
 /// A container sees its limit at the root of the cgroups, and a systemd service in its own.
-fn memory_limit() -> u64 {
+pub fn memory_limit() -> u64 {
     let (mut system, pid) = (System::new(), Pid::from_u32(std::process::id()));
     system.refresh_memory();
     system.refresh_processes(ProcessesToUpdate::Some(&[pid]), false);

@@ -21,6 +21,8 @@ pub struct LoadOptions {
     /// For a draft model: the cache and the context of the model whose block numbers it uses.
     pub follows: Option<(Capacity, usize)>,
     pub context_len: Option<usize>,
+    /// In place of `context_len`, for models of all sizes: one that has less keeps that.
+    pub context_limit: Option<usize>,
     /// For comparing kernels: loads only so many layers and no tower. Portable kernels then hold no matrix.
     pub first_layers: Option<usize>,
 }

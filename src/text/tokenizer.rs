@@ -52,6 +52,15 @@ impl Tokenizer {
         .map_err(|error| anyhow!("{}", error.to_string().lines().next().unwrap_or_default()))
     }
 
+    /// One with no tokens, to stand in for that of a model that has not loaded.
+    pub fn empty() -> Self {
+        Self::from_json(
+            r#"{"model": {"type": "BPE", "vocab": {}, "merges": []}, "decoder": {"type": "ByteLevel",
+            "add_prefix_space": false, "trim_offsets": false}}"#,
+        )
+        .expect("it is a tokenizer")
+    }
+
     /// One more than the highest token id.
     pub fn vocab_size(&self) -> usize {
         self.tokens.len()

@@ -36,6 +36,7 @@ mod saved_forms;
 mod scheduling;
 mod scoring;
 mod server;
+mod several;
 mod speculation;
 mod stops;
 #[path = "../support/mod.rs"]

@@ -1,11 +1,14 @@
 //! The whole server, in this process, around a scripted model.
 
 use std::net::TcpListener;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use clap::Parser;
-use sconce::internal::{self, Folder, LoadedModel, Registry, ServeFlags, Stats, model_of, serve};
+use sconce::internal::{
+    self, Facts, Folder, LoadedModel, ModelOptions, ModelTask, Opened, Registry, ServeFlags, Served, Stats,
+    model_of, serve,
+};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
@@ -79,24 +82,68 @@ impl Setup {
         self.model(|scripted| scripted.info.vision = Some(model::vision()))
     }
 
-    pub fn start(self) -> Server {
+    /// With its files.
+    pub fn folder(&self) -> tempfile::TempDir {
         let folder = tempfile::tempdir().unwrap();
         self.files
             .iter()
             .for_each(|(name, content)| std::fs::write(folder.path().join(name), content).unwrap());
+        folder
+    }
+
+    pub fn start(self) -> Server {
+        let folder = self.folder();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = format!(":{}", listener.local_addr().unwrap().port());
         let flags = self.flags.iter().map(|flag| flag.replace(":PORT", &port));
         let flags = ServeFlags::parse_from(["serve", "scripted"].map(str::to_owned).into_iter().chain(flags));
-        let mut model = Scripted::new(self.script, self.blocks);
+        let mut model = Scripted::new(Arc::clone(&self.script), self.blocks);
         (self.adjust)(&mut model);
         let (log, pieces) = (Arc::clone(&model.log), Arc::clone(&model.pieces));
         let server = Server { log, pieces, ..Server::listen(listener, &flags, self.registry) };
-        let (options, folder) = (flags.model_options().unwrap(), Folder::new(folder.path()));
-        let loaded = LoadedModel::assemble(&options, &folder, &server.core.workers, |_| Ok(Box::new(model)));
-        server.core.add(loaded.unwrap()).unwrap();
+        let model = Arc::new(Mutex::new(Some(model)));
+        let (script, blocks, adjust) = (self.script, self.blocks, self.adjust);
+        // The test watches the first one. Another is made if that is unloaded.
+        server
+            .offer(&flags, move |_| {
+                let (model, script) = (Arc::clone(&model), Arc::clone(&script));
+                Ok(opened(folder.path(), 0, move || {
+                    Ok(model.lock().unwrap().take().unwrap_or_else(|| {
+                        let mut model = Scripted::new(script, blocks);
+                        adjust(&mut model);
+                        model
+                    }))
+                }))
+            })
+            .unwrap();
         server
     }
+}
+
+/// A model with the text files of `folder`, which claims to take so much memory beside its cache.
+pub fn opened(
+    folder: &std::path::Path,
+    weight_bytes: u64,
+    make: impl FnOnce() -> anyhow::Result<Scripted> + Send + 'static,
+) -> Opened {
+    let facts = Facts {
+        task: ModelTask::Generate,
+        architecture: "Scripted".to_owned(),
+        format: "safetensors",
+        weight_type: "F32".to_owned(),
+        parameters: 1000,
+        file_bytes: 4000,
+        modified: std::time::SystemTime::UNIX_EPOCH,
+        context_len: 1024,
+        hidden_size: 8,
+        sees_images: false,
+        weight_bytes,
+    };
+    let load = |options: &ModelOptions, folder: &Folder, workers: &_| {
+        let model = LoadedModel::assemble(options, folder, workers, |_| Ok(Box::new(make()?)));
+        Ok(Served::Generating(Arc::new(model?)))
+    };
+    Opened { folder: Folder::new(folder), facts, load: Box::new(load) }
 }
 
 pub struct Server {
@@ -123,7 +170,16 @@ impl Server {
         )
     }
 
-    fn listen(listener: TcpListener, flags: &ServeFlags, registry: Registry) -> Self {
+    /// Starts the models that the flags name, each of which `open` gives.
+    pub fn offer(
+        &self,
+        flags: &ServeFlags,
+        open: impl Fn(&ModelOptions) -> anyhow::Result<Opened> + Send + Sync + 'static,
+    ) -> anyhow::Result<()> {
+        self.core.models.start(flags.set_options()?, Box::new(move |options, _| open(options))).map(drop)
+    }
+
+    pub fn listen(listener: TcpListener, flags: &ServeFlags, registry: Registry) -> Self {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
         listener.set_nonblocking(true).unwrap();
@@ -153,7 +209,7 @@ impl Server {
     }
 
     pub fn stats(&self) -> Stats {
-        self.core.model(None).unwrap().engine.stats()
+        self.core.models.peek(None).unwrap().generating().unwrap().engine.stats()
     }
 
     /// How many pieces the vision tower has run.

@@ -9,27 +9,31 @@ use clap::{Parser, ValueEnum};
 use serde_json::{Map, Value};
 
 use super::images::ImageFlags;
+use super::models::SetFlags;
 use super::operation::{AccessFlags, LifeFlags, LimitFlags, TransferFlags};
 use crate::cli::disk_flags::DiskFlags;
-use crate::cli::load_flags::LoadFlags;
+use crate::cli::load_flags::{DEFAULT_MODEL, LoadFlags};
 use crate::cli::values::positive;
 use crate::generate::{
-    self, BatchLimits, ModelOptions, ServerOptions, template_variables, tool_format_names,
+    self, BatchLimits, ModelOptions, SamplingDefaults, ServerOptions, SetOptions, template_variables,
+    tool_format_names,
 };
 use crate::http::HttpOptions;
 use crate::sampling::Registry;
-
-const DEFAULT_MODEL: &str = "ibm-granite/granite-4.0-350m";
 
 #[derive(Parser)]
 #[command(after_help = "Examples:
   sconce serve
   sconce serve HuggingFaceTB/SmolLM2-135M-Instruct --port 8001
-  sconce serve ./my-model --served-model-name mine --kv-cache-size 1GiB")]
+  sconce serve ./my-model --served-model-name mine --kv-cache-size 1GiB
+  sconce serve ibm-granite/granite-4.0-350m sentence-transformers/all-MiniLM-L6-v2
+  sconce serve --all-models --memory-budget 12GiB")]
 pub struct ServeFlags {
-    /// A Hugging Face model id, a folder, a GGUF file, or an id with :QUANT for one of its GGUF files
-    #[arg(default_value = DEFAULT_MODEL)]
-    pub model: String,
+    #[arg(value_name = "MODEL", help = format!(
+        "Each is a Hugging Face model id, a folder, a GGUF file, or an id with :QUANT for one of its GGUF files. \
+         A request that names none gets the first [default: {DEFAULT_MODEL}]"
+    ))]
+    pub models: Vec<String>,
 
     #[command(flatten)]
     pub load: LoadFlags,
@@ -45,7 +49,7 @@ pub struct ServeFlags {
     #[arg(long, default_value_t = 8000)]
     pub port: u16,
 
-    /// The model's name in the API; repeat it for more names [default: MODEL]
+    /// The first model's name in the API; repeat it for more names [default: MODEL]
     #[arg(long, value_name = "NAME")]
     pub served_model_name: Vec<String>,
 
@@ -57,7 +61,7 @@ pub struct ServeFlags {
     #[arg(long, value_name = "N", default_value_t = BatchLimits::default().batch_tokens, value_parser = positive)]
     pub max_num_batched_tokens: usize,
 
-    /// A Jinja chat template, as a file or as text, in place of the model's
+    /// A Jinja chat template, as a file or as text, in place of the first model's
     #[arg(long, value_name = "TEMPLATE")]
     pub chat_template: Option<String>,
 
@@ -65,7 +69,7 @@ pub struct ServeFlags {
     #[arg(long, alias = "default-chat-template-kwargs", value_name = "JSON", value_parser = template_variables)]
     pub chat_template_kwargs: Option<Map<String, Value>>,
 
-    /// How the model writes tool calls [default: detected from the chat template]
+    /// How the first model writes tool calls [default: detected from the chat template]
     #[arg(long, value_name = "FORMAT", value_parser = PossibleValuesParser::new(tool_format_names()))]
     pub tool_call_parser: Option<String>,
 
@@ -73,7 +77,7 @@ pub struct ServeFlags {
     #[arg(long, value_enum, default_value_t = Speculate::Ngram)]
     pub speculate: Speculate,
 
-    /// Get those guesses from a small model with the same tokenizer, as an id or a folder
+    /// Get the first model's guesses from a small model with the same tokenizer, as an id or a folder
     #[arg(long, value_name = "MODEL", conflicts_with = "speculate")]
     pub draft_model: Option<String>,
 
@@ -90,6 +94,9 @@ pub struct ServeFlags {
     pub max_logprobs: i32,
 
     // These come last: each has a heading in the help, which would cover any flag after it.
+    #[command(flatten)]
+    pub set: SetFlags,
+
     #[command(flatten)]
     pub access: AccessFlags,
 
@@ -119,9 +126,14 @@ impl ServeFlags {
         ServerOptions { threads: self.load.device.threads(), limits, images: self.images.options(), registry }
     }
 
-    pub fn model_options(&self) -> Result<ModelOptions> {
+    pub fn set_options(&self) -> Result<SetOptions> {
+        self.set.options(&self.models, self.model_options()?)
+    }
+
+    /// All but the source.
+    fn model_options(&self) -> Result<ModelOptions> {
         Ok(ModelOptions {
-            source: self.model.clone(),
+            source: String::new(),
             names: self.served_model_name.clone(),
             weights: self.load.options(),
             batch: BatchLimits { sequences: self.max_num_seqs, batch_tokens: self.max_num_batched_tokens },
@@ -129,6 +141,7 @@ impl ServeFlags {
             template_variables: self.chat_template_kwargs.clone().unwrap_or_default(),
             tool_format: self.tool_call_parser.clone(),
             trusts_message_tokens: self.trust_message_tokens,
+            sampling: SamplingDefaults::default(),
             speculate: match (&self.draft_model, self.speculate) {
                 (Some(name), _) => generate::Speculate::DraftModel(name.clone()),
                 (None, Speculate::Ngram) => generate::Speculate::Ngram,

@@ -1,7 +1,9 @@
 //! `sconce serve`.
 
+mod config;
 mod flags;
 mod images;
+mod models;
 mod operation;
 mod start;
 

@@ -1,4 +1,4 @@
-//! Starts the server, loads its model, and waits for a signal to stop.
+//! Starts the server, loads its models, and waits for a signal to stop.
 
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::flags::ServeFlags;
-use crate::generate::{DiskOptions, LoadedModel, Server, default_threads};
+use crate::generate::{DiskOptions, Hold, LoadedModel, Server, default_threads, open_files};
 use crate::http;
 use crate::sampling::Registry;
 
@@ -40,7 +40,7 @@ async fn run(flags: ServeFlags, registry: Registry) -> Result<()> {
     let listener = tokio::net::TcpListener::from_std(bind(&flags.host, flags.port)?)?;
     let (address, threads) =
         (listener.local_addr()?, flags.load.device.threads().unwrap_or_else(default_threads));
-    let (options, model_options) = (flags.http_options(address.ip())?, flags.model_options()?);
+    let (options, set) = (flags.http_options(address.ip())?, flags.set_options()?);
     flags.disk.survive_file_size_limit()?;
     let has_key = options.access.key.is_some();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -55,15 +55,19 @@ async fn run(flags: ServeFlags, registry: Registry) -> Result<()> {
         }
     };
     let serving = tokio::spawn(http::serve(listener, Arc::clone(&server), options, stopped));
-    let loading = tokio::task::spawn_blocking(move || server.load(&model_options));
-    let model = tokio::select! {
-        model = loading => model.context("loading the model met a bug")??,
+    let (starting, budget, offers_cache) = (Arc::clone(&server), set.budget, set.cached.is_some());
+    let loading = tokio::task::spawn_blocking(move || starting.models.start(set, Box::new(open_files)));
+    let loaded = tokio::select! {
+        loaded = loading => loaded.context("loading the model met a bug")??,
         () = signalled() => return Ok(()),
     };
     if let Some(DiskOptions { folder, bytes }) = flags.disk.options() {
         tracing::info!("disk cache: {}, up to {}", folder.display(), indicatif::HumanBytes(bytes));
     }
-    announce(&model, threads, address, has_key);
+    if let Some(bytes) = budget {
+        tracing::info!("memory budget: {}", indicatif::HumanBytes(bytes));
+    }
+    announce(loaded, offers_cache, threads, address, has_key);
     let signals = async {
         signalled().await;
         let _ = stop.send(());
@@ -71,7 +75,7 @@ async fn run(flags: ServeFlags, registry: Registry) -> Result<()> {
     };
     let serving = async {
         let outcome = serving.await;
-        model.engine.flush_disk().await;
+        let _ = tokio::task::spawn_blocking(move || server.models.flush()).await;
         outcome
     };
     tokio::select! {
@@ -93,7 +97,7 @@ fn bind(host: &str, port: u16) -> Result<TcpListener> {
     Ok(listener)
 }
 
-fn announce(model: &LoadedModel, threads: usize, mut address: SocketAddr, has_key: bool) {
+fn describe(model: &LoadedModel, threads: usize) {
     let info = model.engine.info();
     let (cache, tokens) = (info.cache, |blocks: usize| blocks * info.block_tokens);
     let states = if cache.states.count == 1 { "state" } else { "states" };
@@ -115,17 +119,27 @@ fn announce(model: &LoadedModel, threads: usize, mut address: SocketAddr, has_ke
     if model.connector.is_some() {
         tracing::info!("KV transfer: fingerprint {}", model.fingerprint);
     }
-    tracing::info!("serving {} on http://{address}", model.name());
+}
+
+fn announce(loaded: Vec<Hold>, offers_cache: bool, threads: usize, mut address: SocketAddr, has_key: bool) {
+    let generating = || loaded.iter().filter_map(|hold| hold.model().generating().ok());
+    generating().for_each(|model| describe(model, threads));
+    let names = loaded.iter().map(|hold| hold.model().name());
+    let names = Vec::from_iter(names.chain(offers_cache.then_some("the models in the hub's cache")));
+    tracing::info!("serving {} on http://{address}", names.join(", "));
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    let (route, body) = match model.has_chat_template() {
-        true => ("chat/completions", r#"{"messages": [{"role": "user", "content": "Hello!"}]}"#),
-        false => ("completions", r#"{"prompt": "Once upon a time"}"#),
-    };
     let key = if has_key { r#" -H "Authorization: Bearer $SCONCE_API_KEY""# } else { "" };
+    let request = match loaded.first().and_then(|hold| hold.model().generating().ok()) {
+        Some(model) if model.has_chat_template() => {
+            format!(r#"chat/completions{key} -d '{{"messages": [{{"role": "user", "content": "Hello!"}}]}}'"#)
+        }
+        Some(_) => format!(r#"completions{key} -d '{{"prompt": "Once upon a time"}}'"#),
+        None => format!("models{key}"),
+    };
     tracing::info!("playground: http://{address}/");
-    tracing::info!("try it: curl http://{address}/v1/{route}{key} -d '{body}'");
+    tracing::info!("try it: curl http://{address}/v1/{request}");
 }
 
 #[cfg(all(test, target_os = "linux"))]

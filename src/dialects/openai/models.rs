@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::generate::LoadedModel;
+use crate::generate::{Listed, ModelTask};
 
 #[derive(Serialize, JsonSchema)]
 pub struct ModelList {
@@ -23,14 +23,18 @@ pub struct Model {
     root: String,
     parent: (),
     max_model_len: usize,
+    task: ModelTask,
+    /// Whether it is in memory. Otherwise its next request loads it.
+    loaded: bool,
 }
 
-/// The model under each of its names.
-pub fn list(model: &LoadedModel) -> ModelList {
-    ModelList { object: "list", data: model.names.iter().map(|name| describe(model, name)).collect() }
+/// Each model under each of its names.
+pub fn list(models: &[Listed]) -> ModelList {
+    let data = models.iter().flat_map(|model| model.names.iter().map(|name| describe(model, name)));
+    ModelList { object: "list", data: data.collect() }
 }
 
-pub fn describe(model: &LoadedModel, name: &str) -> Model {
+pub fn describe(model: &Listed, name: &str) -> Model {
     Model {
         id: name.to_owned(),
         object: "model",
@@ -38,6 +42,8 @@ pub fn describe(model: &LoadedModel, name: &str) -> Model {
         owned_by: "sconce",
         root: model.source.clone(),
         parent: (),
-        max_model_len: model.context_len(),
+        max_model_len: model.facts.context_len,
+        task: model.facts.task,
+        loaded: model.loaded.is_some(),
     }
 }

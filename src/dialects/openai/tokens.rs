@@ -1,7 +1,5 @@
 //! `POST /tokenize` and `POST /detokenize`.
 
-use std::sync::Arc;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -11,7 +9,7 @@ use crate::dialects::body::Body;
 use crate::dialects::error::{ApiError, Result, require};
 use crate::dialects::route::{Answer, Work, to_json};
 use crate::dialects::tokenizing::{MakeReply, Tokenize};
-use crate::generate::{self, FieldNames, Input, LoadedModel, Server, Ticket};
+use crate::generate::{self, FieldNames, Input, Served, Server, Ticket};
 use crate::text::TokenId;
 
 #[derive(Deserialize, JsonSchema)]
@@ -82,7 +80,8 @@ impl Work for Detokenize {
         Ok(())
     }
 
-    fn run(self, _: &Server, model: &Arc<LoadedModel>, _turn: Ticket) -> Result<Answer> {
+    fn run(self, _: &Server, model: &Served, _turn: Ticket) -> Result<Answer> {
+        let model = model.generating()?;
         let tokens = self.0.len();
         Ok(Answer { json: to_json(&Text { prompt: model.detokenize(self.0)? }), tokens, ignored: Vec::new() })
     }

@@ -2,10 +2,14 @@
 
 use std::ops::Bound::{Excluded, Unbounded};
 
+use anyhow::anyhow;
 use serde::Deserialize;
 
 use crate::generate::error::{Field, Result, number, within};
+use crate::model::Folder;
 use crate::sampling::{Filters, SamplingParams};
+
+pub const GENERATION_CONFIG: &str = "generation_config.json";
 
 /// From the model's `generation_config.json`.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -18,6 +22,25 @@ pub struct SamplingDefaults {
 }
 
 impl SamplingDefaults {
+    pub fn read(folder: &Folder) -> anyhow::Result<Self> {
+        let defaults: Self = folder.settings(GENERATION_CONFIG)?.unwrap_or_default();
+        defaults
+            .check()
+            .map_err(|problem| anyhow!("{problem}; mend {}", folder.path(GENERATION_CONFIG).display()))?;
+        Ok(defaults)
+    }
+
+    /// What these leave out comes from `others`.
+    pub fn or(self, others: Self) -> Self {
+        Self {
+            temperature: self.temperature.or(others.temperature),
+            top_p: self.top_p.or(others.top_p),
+            top_k: self.top_k.or(others.top_k),
+            min_p: self.min_p.or(others.min_p),
+            repetition_penalty: self.repetition_penalty.or(others.repetition_penalty),
+        }
+    }
+
     /// The settings of a request that says `given`. What it leaves out comes from these defaults.
     pub fn resolve(self, given: Self) -> Result<SamplingParams> {
         let top_k = within("top_k", given.top_k.or(self.top_k).unwrap_or(0), -1..)?;

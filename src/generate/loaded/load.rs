@@ -71,13 +71,9 @@ impl LoadedModel {
         });
         let connector = connector.transpose()?;
         let (engine, tokenizer) = (Engine::start(stepper)?, Arc::new(tokenizer));
-        let names =
-            if options.names.is_empty() { vec![options.source.clone()] } else { options.names.clone() };
         Ok(Self {
-            metrics: Metrics::new(&names[0], &engine),
-            names,
-            source: options.source.clone(),
-            created: chrono::Utc::now().timestamp(),
+            metrics: Metrics::new(options.name(), &engine),
+            name: options.name().to_owned(),
             fingerprint,
             engine,
             tool_format: chat.tool_format(),
@@ -86,7 +82,7 @@ impl LoadedModel {
             tokenizer,
             chat,
             eos,
-            defaults,
+            defaults: options.sampling.or(defaults),
         })
     }
 }

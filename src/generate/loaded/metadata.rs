@@ -1,17 +1,15 @@
 //! What a model's folder says about its text: tokenizer, endings, templates and sampling defaults.
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::defaults::SamplingDefaults;
+use super::defaults::{GENERATION_CONFIG, SamplingDefaults};
 use super::tokenizer_files::spelling;
 use crate::chat::TemplateSources;
 use crate::json::OneOrMany;
 use crate::model::Folder;
 use crate::text::{TokenId, Tokenizer};
-
-const GENERATION_CONFIG: &str = "generation_config.json";
 
 pub struct Metadata {
     pub tokenizer: Tokenizer,
@@ -33,10 +31,7 @@ impl Metadata {
         eos.sort_unstable();
         eos.dedup();
 
-        let defaults: SamplingDefaults = folder.settings(GENERATION_CONFIG)?.unwrap_or_default();
-        defaults
-            .check()
-            .map_err(|problem| anyhow!("{problem}; mend {}", folder.path(GENERATION_CONFIG).display()))?;
+        let defaults = SamplingDefaults::read(folder)?;
         Ok(Self { tokenizer, eos, templates: templates(folder, &config)?, defaults })
     }
 }

@@ -13,12 +13,7 @@ use crate::grammar::Compiler;
 use crate::text::{TokenId, Tokenizer};
 
 pub struct LoadedModel {
-    /// Requests may use any of them. Replies give the first.
-    pub names: Vec<String>,
-    /// The folder or hub id that the model came from.
-    pub source: String,
-    /// When it was loaded, in Unix seconds.
-    pub created: i64,
+    pub(super) name: String,
     /// A hash of the version, `config.json` and the model's digest. Replies report it, and two servers
     /// share KV blocks only if theirs are equal.
     pub fingerprint: String,
@@ -36,7 +31,7 @@ pub struct LoadedModel {
 
 impl LoadedModel {
     pub fn name(&self) -> &str {
-        &self.names[0]
+        &self.name
     }
 
     pub fn context_len(&self) -> usize {
@@ -45,11 +40,6 @@ impl LoadedModel {
 
     pub fn has_chat_template(&self) -> bool {
         self.chat.has_template()
-    }
-
-    /// Whether other replicas may pull its KV blocks.
-    pub fn offers_blocks(&self) -> bool {
-        self.connector.as_ref().is_some_and(Connector::offers)
     }
 
     /// The metrics as of now, in Prometheus's text format.

@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value};
 
+use super::defaults::SamplingDefaults;
 use crate::chat::RESERVED_VARIABLES;
 use crate::chat::tools::ToolFormat;
 use crate::engine;
@@ -28,6 +29,8 @@ pub struct ModelOptions {
     pub tool_format: Option<String>,
     /// Whether the spelling of a special token in a message becomes that token.
     pub trusts_message_tokens: bool,
+    /// In place of those in the model's `generation_config.json`.
+    pub sampling: SamplingDefaults,
     pub speculate: Speculate,
     /// Whether the tokens that a grammar forces are appended without a step each.
     pub appends_forced: bool,
@@ -58,11 +61,22 @@ impl ModelOptions {
             template_variables: Map::new(),
             tool_format: None,
             trusts_message_tokens: false,
+            sampling: SamplingDefaults::default(),
             speculate: Speculate::Ngram,
             appends_forced: true,
             transfer: None,
             disk: None,
         }
+    }
+
+    /// Requests may use any of them.
+    pub fn all_names(&self) -> &[String] {
+        if self.names.is_empty() { std::slice::from_ref(&self.source) } else { &self.names }
+    }
+
+    /// The one that replies give.
+    pub fn name(&self) -> &str {
+        &self.all_names()[0]
     }
 }
 

@@ -18,12 +18,13 @@ use crate::generate::error::{Error, Field, Result, number, require, within};
 use crate::generate::event::{Header, Timing};
 use crate::generate::generation::Prepared;
 use crate::generate::loaded::LoadedModel;
+use crate::generate::models::Foreseen;
 use crate::generate::queue::Ticket;
 use crate::generate::request::{Input, Request};
 use crate::generate::server::Server;
 use crate::generate::transfer::{Transfer, TransferRole};
 use crate::sampling::{Pipeline, SamplingParams};
-use crate::text::{StopStrings, TextRules, TokenId};
+use crate::text::{StopStrings, TextRules, TokenId, Tokenizer};
 
 const MAX_CHOICES: i64 = 128;
 const MAX_STOP_STRINGS: usize = 32;
@@ -70,6 +71,8 @@ pub fn prepare(
         priority,
         cache_salt,
         transfer,
+        // It is in the hold on the model, which the ticket has.
+        keep_alive: _,
     } = request;
     let OutputControls {
         n,
@@ -188,16 +191,16 @@ pub fn prepare(
 }
 
 /// As much of a reply's header as is known before its request is prepared. That is enough to open a stream.
-pub fn foresee(model: &LoadedModel, request: &Request) -> Header {
+pub fn foresee(model: &Foreseen, request: &Request) -> Header {
     let in_effect = |given: Option<f64>, default: Option<f64>| given.or(default).unwrap_or(1.0) as f32;
     Header {
         id: request.id.clone(),
-        model: model.name().to_owned(),
+        model: model.name.clone(),
         fingerprint: model.fingerprint.clone(),
         created: chrono::Utc::now().timestamp(),
         choices: 1,
         ignored: Vec::new(),
-        text: Arc::new(TextRules::new(Arc::clone(&model.tokenizer), Vec::new())),
+        text: Arc::new(TextRules::new(Arc::new(Tokenizer::empty()), Vec::new())),
         added_tokens: Vec::new(),
         logprobs: None,
         prompt_logprobs: None,

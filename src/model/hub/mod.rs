@@ -29,6 +29,7 @@ use self::environment::is_offline;
 use self::fault::Fault;
 pub use self::listing::{CachedModel, cached_models};
 use self::name::HubName;
+use self::progress::Watcher;
 use self::repository::Repository;
 use super::folder::Folder;
 
@@ -49,7 +50,12 @@ pub fn locate(model: &str) -> Result<Folder> {
 pub fn pull(model: &str) -> Result<()> {
     let is_local = HubName::parse(model).is_none() && Path::new(model).exists();
     ensure!(!is_local, "{model} is on this machine already, and needs no download");
-    let source = Source::new(model)?;
+    pull_watched(model, None)
+}
+
+/// As [`pull`], for a name that came from a request.
+pub fn pull_watched(model: &str, watcher: Option<Watcher>) -> Result<()> {
+    let source = Source { watcher, ..Source::new(model)? };
     ensure!(!is_offline(), "HF_HUB_OFFLINE is set; unset it to download {model}");
     match source.name.quant {
         Some(quant) => source.download(|repository| quant::download(repository, quant)).map(drop),
@@ -72,6 +78,7 @@ struct Source<'a> {
     model: &'a str,
     name: HubName<'a>,
     cache: Cache,
+    watcher: Option<Watcher>,
 }
 
 impl<'a> Source<'a> {
@@ -80,7 +87,7 @@ impl<'a> Source<'a> {
             bail!(problem);
         }
         let name = HubName::parse(model).with_context(|| hints::no_such_path(model))?;
-        Ok(Self { model, name, cache: Cache::of(name.id) })
+        Ok(Self { model, name, cache: Cache::of(name.id), watcher: None })
     }
 
     fn checkpoint(&self) -> Result<Folder> {
@@ -117,6 +124,12 @@ impl<'a> Source<'a> {
         self.download(|repository| damaged.iter().try_for_each(|name| repository.replace(commit, name)))
     }
 
+    fn repository(&self) -> Result<Repository> {
+        let mut repository = Repository::new(self.name.id)?;
+        repository.watcher.clone_from(&self.watcher);
+        Ok(repository)
+    }
+
     /// Runs a download if that is allowed, and says what to do if it fails.
     fn download<T: Send>(&self, work: impl FnOnce(&Repository) -> Result<T> + Send) -> Result<T> {
         let model = self.model;
@@ -127,8 +140,7 @@ impl<'a> Source<'a> {
             alike()
         );
         // The caller may be within an async runtime, where the client could not start its own.
-        let outcome =
-            std::thread::scope(|scope| scope.spawn(|| work(&Repository::new(self.name.id)?)).join());
+        let outcome = std::thread::scope(|scope| scope.spawn(|| work(&self.repository()?)).join());
         let outcome = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         outcome.map_err(|error| match error.downcast_ref() {
             Some(Fault::Unreachable(cause)) => anyhow!(

@@ -1,18 +1,24 @@
 //! Shows how far a download has come.
 
+use std::sync::Arc;
+
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Smaller files come too fast to be worth lines in a log.
 const LOGGED_BYTES: u64 = 20 << 20;
 
+/// Is told a file's name, how many of its bytes have come, and its size if that is known.
+pub type Watcher = Arc<dyn Fn(&str, u64, Option<u64>) + Send + Sync>;
+
 /// A bar on a terminal, and a log line for each tenth of a large file elsewhere.
 pub struct Progress {
     name: String,
     bar: ProgressBar,
+    watcher: Option<Watcher>,
 }
 
 impl Progress {
-    pub fn new(name: &str, start: u64, total: Option<u64>) -> Self {
+    pub fn new(name: &str, start: u64, total: Option<u64>, watcher: Option<Watcher>) -> Self {
         if start > 0 && total >= Some(LOGGED_BYTES) {
             tracing::info!("resuming {name} after {} MB", start / 1_000_000);
         }
@@ -23,7 +29,7 @@ impl Progress {
         let bar = bar.with_message(name.to_owned()).with_position(start);
         // Bytes from an earlier run say nothing of the speed.
         bar.reset_eta();
-        Self { name: name.to_owned(), bar }
+        Self { name: name.to_owned(), bar, watcher }
     }
 
     pub fn reach(&self, bytes: u64) {
@@ -35,5 +41,6 @@ impl Progress {
             tracing::info!("downloading {}: {}% of {} MB", self.name, bytes * 100 / total, total / 1_000_000);
         }
         self.bar.set_position(bytes);
+        self.watcher.iter().for_each(|watcher| watcher(&self.name, bytes, self.bar.length()));
     }
 }

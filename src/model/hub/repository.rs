@@ -9,6 +9,7 @@ use reqwest::StatusCode;
 use super::cache::Cache;
 use super::client::{Client, RemoteFile};
 use super::fault::{Fault, Retries};
+use super::progress::Watcher;
 use super::transfer::Transfer;
 use super::{checksum, environment};
 
@@ -20,11 +21,12 @@ const DOWNLOADS: usize = 3;
 pub struct Repository {
     client: Client,
     pub cache: Cache,
+    pub watcher: Option<Watcher>,
 }
 
 impl Repository {
     pub fn new(id: &str) -> Result<Self> {
-        Ok(Self { client: Client::new(id)?, cache: Cache::of(id) })
+        Ok(Self { client: Client::new(id)?, cache: Cache::of(id), watcher: None })
     }
 
     /// The paths of all the model's files.
@@ -67,7 +69,7 @@ impl Repository {
 
     /// Extends `file`, which is outside the cache, to the first `len` bytes. Nothing can verify those.
     pub fn peek(&self, remote: &RemoteFile, file: &File, len: u64) -> Result<()> {
-        let mut transfer = Transfer { client: &self.client, remote, file, uses_xet: false };
+        let mut transfer = Transfer { client: &self.client, remote, file, uses_xet: false, watcher: None };
         transfer.run(Some(len)).context(remote.name.clone())
     }
 
@@ -98,7 +100,8 @@ impl Repository {
         let resumes = checksum::is_hash(&remote.etag) && remote.size.is_some();
         let file = File::options().create(true).write(true).truncate(!resumes).open(&path)?;
         let uses_xet = remote.is_on_xet && remote.size.is_some() && environment::allows_xet();
-        let mut transfer = Transfer { client: &self.client, remote, file: &file, uses_xet };
+        let mut transfer =
+            Transfer { client: &self.client, remote, file: &file, uses_xet, watcher: self.watcher.clone() };
         let mut downloads = 0;
         loop {
             transfer.run(remote.size)?;

@@ -5,7 +5,7 @@ use std::io::{Seek, SeekFrom, Write};
 
 use super::client::{Client, RemoteFile};
 use super::fault::{Fault, Retries};
-use super::progress::Progress;
+use super::progress::{Progress, Watcher};
 
 /// Of tries in a row that get no further. There is no limit on those that do.
 const RETRIES: u32 = 5;
@@ -17,13 +17,14 @@ pub struct Transfer<'a> {
     pub file: &'a File,
     /// Turned off once Xet has failed.
     pub uses_xet: bool,
+    pub watcher: Option<Watcher>,
 }
 
 impl Transfer<'_> {
     /// Appends until the file has `end` bytes, or until the hub ends its reply in good order.
     pub fn run(&mut self, end: Option<u64>) -> Result<(), Fault> {
         let (name, mut retries, mut furthest) = (&self.remote.name, Retries::new(RETRIES), self.len()?);
-        let progress = Progress::new(name, furthest, end);
+        let progress = Progress::new(name, furthest, end, self.watcher.clone());
         loop {
             let Err(fault) = self.append(end, &progress) else { return Ok(()) };
             if self.len()? > furthest {

@@ -3,7 +3,10 @@
 //! A forward pass is hundreds of jobs of a few microseconds, so workers spin between jobs and sleep
 //! only when none has come for a while. Items come from a shared counter and a job ends when its
 //! items are done: a worker that lost its core to an HTTP thread holds nobody up unless it has one.
+//!
+//! Each model has a [share](Workers::share) of the threads, and they take turns by the [`lease`].
 
+mod lease;
 mod read_ahead;
 
 use std::any::Any;
@@ -15,17 +18,29 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use self::lease::{Lease, Rota, Tenant};
 use self::read_ahead::ReadAhead;
 
 const SPIN_TIME: Duration = Duration::from_millis(1);
 const SPINS_PER_YIELD: u32 = 256;
 /// Set in `Shared::unclaimed` when items are to be claimed singly.
 const SINGLY: usize = 1 << (usize::BITS - 1);
+/// Items for each thread in one lease of work that is not a step, such as loading, while others share the threads.
+const ITEMS_PER_LEASE: usize = 8;
 
 pub struct Workers {
+    pool: Arc<Pool>,
+    /// Absent for the one that started the threads, which takes no turns.
+    tenant: Option<Tenant>,
+    /// Its part of `Shared::resting`.
+    resting: AtomicUsize,
+}
+
+struct Pool {
     shared: Arc<Shared>,
     threads: Vec<JoinHandle<()>>,
     busy: AtomicBool,
+    rota: Arc<Rota>,
 }
 
 #[derive(Default)]
@@ -53,49 +68,81 @@ impl Workers {
     /// `threads` counts the thread that submits jobs, which works on them too.
     pub fn new(threads: usize) -> std::io::Result<Self> {
         let shared = Arc::new(Shared { threads: threads.max(1), ..Shared::default() });
-        let mut workers = Self { shared, threads: Vec::new(), busy: AtomicBool::new(false) };
+        let mut pool =
+            Pool { shared, threads: Vec::new(), busy: AtomicBool::new(false), rota: Arc::default() };
         for index in 1..threads {
-            let shared = Arc::clone(&workers.shared);
-            workers.threads.push(
+            let shared = Arc::clone(&pool.shared);
+            pool.threads.push(
                 thread::Builder::new().name(format!("worker-{index}")).spawn(move || shared.serve(index))?,
             );
         }
-        Ok(workers)
+        Ok(Self { pool: Arc::new(pool), tenant: None, resting: AtomicUsize::new(0) })
+    }
+
+    /// The same threads, for one model. One thread at a time may use a share. `on_drop` tells its owner
+    /// that whatever ran on it is gone.
+    pub fn share(&self, on_drop: impl FnOnce() + Send + Sync + 'static) -> Arc<Self> {
+        let tenant = Some(Tenant::new(&self.pool.rota, Box::new(on_drop)));
+        Arc::new(Self { pool: Arc::clone(&self.pool), tenant, resting: AtomicUsize::new(0) })
+    }
+
+    /// Waits for this share's turn, which lasts until the result is dropped. A job that is run without one
+    /// takes its own.
+    pub fn lease(&self) -> Option<Lease<'_>> {
+        self.tenant.as_ref().filter(|tenant| !tenant.has_lease()).map(Tenant::lease)
     }
 
     pub fn threads(&self) -> usize {
-        self.shared.threads
+        self.pool.shared.threads
     }
 
     /// Rests this many threads until the next call, to leave their cores to other work. A thread that
     /// had to share its core would hold up every job in which it lost that core with an item in hand.
     pub fn leave_cores(&self, cores: usize) {
-        if self.shared.resting.swap(cores, SeqCst) > cores {
-            self.wake();
+        let before = self.resting.swap(cores, SeqCst);
+        self.pool.shared.resting.fetch_add(cores.wrapping_sub(before), SeqCst);
+        if before > cores {
+            self.pool.wake();
         }
     }
 
     /// Says where the first items of a later job are likely to be in memory. A wrong guess does no harm.
     pub(super) fn expect_to_read(&self, start: *const u8) {
-        self.shared.upcoming.store(start.cast_mut(), Relaxed);
+        self.pool.shared.upcoming.store(start.cast_mut(), Relaxed);
     }
 
     /// Covers `0..items` of equal cost with ranges that start long, so that memory is read in order,
     /// and shrink, so that the threads finish together.
     pub fn for_ranges(&self, items: usize, work: impl Fn(Range<usize>) + Sync) {
-        self.run(items, 0, &work);
+        let _lease = self.lease();
+        self.pool.run(items, 0, &work);
     }
 
     /// Runs `work` on each of `items`, whose costs may differ.
     pub fn for_each<T: Send>(&self, items: impl IntoIterator<Item = T>, work: impl Fn(T) + Sync) {
         let items: Vec<_> = items.into_iter().map(|item| Mutex::new(Some(item))).collect();
-        self.run(items.len(), SINGLY, &|range| {
-            for item in &items[range] {
-                item.lock().unwrap_or_else(PoisonError::into_inner).take().map(&work);
-            }
-        });
+        // Packing one large matrix can take seconds, which other models must not wait for.
+        let takes_turns =
+            self.tenant.as_ref().is_some_and(|tenant| !tenant.has_lease() && tenant.has_company());
+        for items in items.chunks(if takes_turns { ITEMS_PER_LEASE * self.threads() } else { usize::MAX }) {
+            let _lease = self.lease();
+            self.pool.run(items.len(), SINGLY, &|range| {
+                for item in &items[range] {
+                    item.lock().unwrap_or_else(PoisonError::into_inner).take().map(&work);
+                }
+            });
+        }
     }
+}
 
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.leave_cores(0);
+    }
+}
+
+impl Pool {
+    /// A job within a job runs on the thread that submits it.
     fn run(&self, items: usize, flags: usize, work: &(dyn Fn(Range<usize>) + Sync)) {
         if items <= 1 || self.threads.is_empty() || self.busy.swap(true, Acquire) {
             return work(0..items);
@@ -121,7 +168,7 @@ impl Workers {
     }
 }
 
-impl Drop for Workers {
+impl Drop for Pool {
     fn drop(&mut self) {
         self.shared.closing.store(true, SeqCst);
         self.wake();
@@ -219,6 +266,33 @@ mod tests {
         // This ends only if three threads are at work together.
         let barrier = std::sync::Barrier::new(3);
         workers.for_each(0..3, |_| _ = barrier.wait());
+    }
+
+    #[test]
+    fn each_of_two_shares_has_all_the_threads_whether_it_takes_a_lease_or_not() {
+        let workers = Workers::new(3).unwrap();
+        thread::scope(|scope| {
+            for takes_lease in [true, false] {
+                let share = workers.share(|| ());
+                scope.spawn(move || {
+                    for _ in 0..50 {
+                        let _lease = takes_lease.then(|| share.lease());
+                        // This ends only if three threads are at work together.
+                        let barrier = std::sync::Barrier::new(3);
+                        share.for_each(0..3, |_| share.for_ranges(1, |_| _ = barrier.wait()));
+                    }
+                });
+            }
+        });
+    }
+
+    #[test]
+    fn a_long_job_that_takes_turns_runs_every_item_once() {
+        let workers = Workers::new(2).unwrap();
+        let (share, _other) = (workers.share(|| ()), workers.share(|| ()));
+        let counts = Vec::from_iter((0..100).map(|_| AtomicUsize::new(0)));
+        share.for_each(&counts, |count| _ = count.fetch_add(1, Relaxed));
+        assert!(counts.iter().all(|count| count.load(Relaxed) == 1));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod cache;
 mod commands;
 mod faults;
+mod offered;
 mod refusals;
 mod runs;
 mod stand_in;

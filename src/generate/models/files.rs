@@ -1,0 +1,60 @@
+//! Opens a model's real files.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::facts::{Facts, ModelTask};
+use super::options::{Opened, Reach};
+use super::served::Served;
+use crate::generate::loaded::{LoadedModel, ModelOptions, Speculate};
+use crate::model::{self, Folder, Footprint, Workers};
+
+/// A tokenizer with its tables for grammars, and a step's activations and logits.
+const WORKING_BYTES: u64 = 96 << 20;
+
+pub fn open_files(options: &ModelOptions, reach: Reach) -> Result<Opened> {
+    let folder = locate(&options.source, reach)?;
+    let Footprint {
+        architecture,
+        format,
+        weight_type,
+        parameters,
+        file_bytes,
+        modified,
+        context_len,
+        hidden_size,
+        sees_images,
+        mut bytes,
+    } = Footprint::read(&folder, &options.weights)?;
+    if let Speculate::DraftModel(draft) = &options.speculate {
+        bytes = bytes.saturating_add(Footprint::read(&locate(draft, reach)?, &options.weights)?.bytes);
+    }
+    let facts = Facts {
+        task: ModelTask::Generate,
+        architecture,
+        format,
+        weight_type,
+        parameters,
+        file_bytes,
+        modified,
+        context_len,
+        hidden_size,
+        sees_images,
+        weight_bytes: bytes.saturating_add(WORKING_BYTES),
+    };
+    Ok(Opened { folder, facts, load: Box::new(load) })
+}
+
+fn locate(source: &str, reach: Reach) -> Result<Folder> {
+    match reach == Reach::Hub || reach == Reach::Disk && std::path::Path::new(source).exists() {
+        true => model::locate(source),
+        false => model::find_cached(source)?.folder(),
+    }
+}
+
+fn load(options: &ModelOptions, folder: &Folder, workers: &Arc<Workers>) -> Result<Served> {
+    let model =
+        LoadedModel::assemble(options, folder, workers, |weights| model::load(folder, weights, workers));
+    Ok(Served::Generating(Arc::new(model?)))
+}

@@ -1,0 +1,7 @@
+//! Several models in one server.
+
+mod config;
+mod faults;
+mod naming;
+mod room;
+mod site;
