@@ -1,8 +1,9 @@
-"""Drives the default model with the programs that people really use. Each file in `clients/` is one.
+"""Drives one server with the programs that people really use. Each file in `clients/` is one.
 
 python scripts/check_clients.py target/release/sconce [CLIENT...]
 
-A check takes the `url` of that server, or the `binary` with which to start its own.
+The server has the default model, an embedding model and a reranker.
+A check takes its `url`, or the `binary` with which to start its own.
 
 Needs `scripts/requirements.txt`, Chromium on the path, and `scripts/package.json` installed in NODE_PATH.
 """
@@ -12,7 +13,7 @@ import inspect
 import sys
 import time
 
-from clients.common import KEY
+from clients.common import EMBEDDER, KEY, MODEL, RERANKER
 from serving import serving
 
 CLIENTS = [
@@ -30,7 +31,7 @@ CLIENTS = [
 
 def main() -> None:
     binary, *names = sys.argv[1:]
-    with serving(binary, "--api-key", KEY) as server:
+    with serving(binary, MODEL, EMBEDDER, RERANKER, "--api-key", KEY) as server:
         for name in names or CLIENTS:
             module = importlib.import_module(f"clients.{name}")
             for title, check in list(vars(module).items()):

@@ -67,7 +67,8 @@ pub mod internal {
     pub use crate::dialects::openai::schemas::controls;
     pub use crate::engine::*;
     pub use crate::generate::{
-        Facts, FrameReader, LoadedModel, ModelOptions, ModelTask, Opened, Served, Server, frame,
+        Facts, FrameReader, LoadedModel, ModelOptions, ModelTask, Opened, RetrievalModel, Served, Server,
+        Signs, frame,
     };
     pub use crate::grammar::{Cancel, Compiler, Constraint, GrammarError, Guide, GuideOptions, JsonOptions};
     pub use crate::http::serve;

@@ -8,6 +8,8 @@ from typing import Any
 import pydantic
 
 MODEL = "ibm-granite/granite-4.0-350m"
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 KEY = "key-for-checks"
 
 TEMPERATURES = {"Oslo": 3, "Madrid": 27}

@@ -38,6 +38,9 @@ OTHERS: list[tuple[str, Any]] = [
     ("/v1/messages/count_tokens", {"messages": ASK}),
     ("/tokenize", {"messages": ASK, "return_token_strs": True}),
     ("/detokenize", {"tokens": [791]}),
+    ("/v1/embeddings", {"model": common.EMBEDDER, "input": ["a", "b"], "truncate": True}),
+    ("/v1/embeddings", {"model": common.EMBEDDER, "input": [101, 102], "encoding_format": "base64"}),
+    ("/v1/rerank", {"model": common.RERANKER, "query": "a", "documents": ["a", {"text": "b"}]}),
     ("/v1/models", None),
     ("/version", None),
 ]

@@ -39,7 +39,7 @@ def respond(client: openai.OpenAI, streamed: bool, **request: Any) -> Response:
 
 def check_text(url: str) -> None:
     client = connect(url)
-    assert [model.id for model in client.models.list()] == [MODEL]
+    assert [model.id for model in client.models.list()] == [MODEL, common.EMBEDDER, common.RERANKER]
     request = {**GREEDY, "prompt": "The capital of France is", "max_tokens": 8}
     text = client.completions.create(**request).choices[0].text
     assert "Paris" in text, text

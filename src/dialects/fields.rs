@@ -59,9 +59,7 @@ pub fn read(body: &mut Body, route: Route) -> Result<(Request, FieldNames)> {
     let (mut output, aliases): (OutputControls, AliasFields) = (body.read()?, body.read()?);
     let QueueFields { priority, request_id, cache_salt, kv_transfer_params } = body.read()?;
     let sampling = body.read()?;
-    let id = body.ids.given.take().or(request_id).unwrap_or_else(|| body.ids.random.clone());
-    let id_len = id.len();
-    require!(id_len <= MAX_ID_BYTES, "request_id", "has {id_len} bytes, and the limit is {MAX_ID_BYTES}");
+    let id = id(body, request_id)?;
     require!(
         !body.has("chat_template"),
         "chat_template",
@@ -90,6 +88,14 @@ pub fn read(body: &mut Body, route: Route) -> Result<(Request, FieldNames)> {
         ..Request::new(format!("{id_prefix}{id}"), input)
     };
     Ok((request, names))
+}
+
+/// From the header, or else from the request's own field, or else at random.
+pub fn id(body: &mut Body, request_id: Option<String>) -> Result<String> {
+    let id = body.ids.given.take().or(request_id).unwrap_or_else(|| body.ids.random.clone());
+    let len = id.len();
+    require!(len <= MAX_ID_BYTES, "request_id", "has {len} bytes, and the limit is {MAX_ID_BYTES}");
+    Ok(id)
 }
 
 /// Any object is accepted: a request must not fail because its transfer cannot happen.

@@ -12,6 +12,7 @@ mod fields;
 mod limits;
 pub mod ollama;
 pub mod openai;
+mod retrieving;
 mod route;
 mod schemas;
 mod tokenizing;
@@ -21,4 +22,6 @@ pub use self::body::{Body, Ids};
 pub use self::error::ApiError;
 pub use self::fields::ModelField;
 pub use self::limits::BodyLimits;
-pub use self::route::{Answer, Frame, Framing, MakeWriter, Ready, StandIn, Translation, Work, Writer};
+pub use self::route::{
+    Answer, Frame, Framing, MakeWriter, Promise, Ready, StandIn, Translation, Work, Writer,
+};

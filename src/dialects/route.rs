@@ -1,5 +1,6 @@
 //! What a dialect's route hands to the HTTP layer.
 
+use futures_util::future::{BoxFuture, FutureExt};
 use serde::Serialize;
 
 use super::error::{ApiError, Result};
@@ -58,6 +59,25 @@ pub struct Answer {
     pub tokens: usize,
     /// The fields that turned out to have no effect.
     pub ignored: Vec<String>,
+}
+
+/// One reply that a model is computing. Dropping it cancels that.
+pub struct Promise {
+    /// The fields that turned out to have no effect.
+    pub ignored: Vec<String>,
+    pub writer: BoxFuture<'static, Result<WriteJson>>,
+}
+
+/// It may take long.
+pub type WriteJson = Box<dyn FnOnce() -> String + Send>;
+
+impl Promise {
+    pub fn new<W: FnOnce() -> String + Send + 'static>(
+        ignored: Vec<String>,
+        writer: impl Future<Output = Result<W>> + Send + 'static,
+    ) -> Self {
+        Self { ignored, writer: writer.map(|write| Ok(Box::new(write?) as WriteJson)).boxed() }
+    }
 }
 
 /// Writes a generation's events as a dialect's reply.

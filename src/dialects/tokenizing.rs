@@ -2,7 +2,7 @@
 
 use super::error::{ApiError, Result};
 use super::route::{Answer, Work};
-use crate::generate::{self, FieldNames, Input, LoadedModel, Served, Server, Ticket};
+use crate::generate::{self, FieldNames, Input, Served, Server, Ticket};
 use crate::text::TokenId;
 
 pub struct Tokenize {
@@ -12,7 +12,7 @@ pub struct Tokenize {
 }
 
 /// Makes the reply's JSON from the prompt's tokens.
-pub type MakeReply = Box<dyn FnOnce(&LoadedModel, Vec<TokenId>) -> String + Send>;
+pub type MakeReply = Box<dyn FnOnce(&Served, Vec<TokenId>) -> String + Send>;
 
 impl Work for Tokenize {
     type Output = Answer;
@@ -23,7 +23,6 @@ impl Work for Tokenize {
     }
 
     fn run(self, server: &Server, model: &Served, mut ticket: Ticket) -> Result<Answer> {
-        let model = model.generating()?;
         let tokens = generate::tokenize(server, model, &mut ticket, self.input);
         let (tokens, ignored) = tokens.map_err(|error| ApiError::from_core(error, &self.names))?;
         let ignored = ignored.iter().map(|field| self.names.path(field)).collect();

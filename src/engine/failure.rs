@@ -18,7 +18,7 @@ pub enum Failure {
 
 impl Failure {
     /// A panic's message may quote the prompt, and its hook has logged the place.
-    pub(super) fn log(&self) {
+    pub fn log(&self) {
         if !matches!(self, Self::Panic(_)) {
             tracing::error!("{self}");
         }

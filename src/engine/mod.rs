@@ -23,7 +23,7 @@ mod transfer;
 
 pub use self::channel::{Events, Outlet, channel};
 pub use self::disk::{DiskOptions, DiskStats, EntryFormat};
-pub use self::failure::Failure;
+pub use self::failure::{Failure, contained};
 pub use self::handle::Engine;
 pub use self::images::ImageTile;
 pub use self::request::{Event, Finish, Output, Prompt, PromptInput, Request, Search};

@@ -54,6 +54,8 @@ pub enum ErrorKind {
 pub enum Field {
     /// The prompts, or the conversation as a whole.
     Input,
+    /// One of several inputs.
+    Item(usize),
     Message(usize),
     Part {
         message: usize,

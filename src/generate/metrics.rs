@@ -50,11 +50,6 @@ struct DiskMetrics {
 impl Metrics {
     #[rustfmt::skip]
     pub fn new(model_name: &str, engine: &Engine) -> Self {
-        fn timer(registry: &mut Registry, name: &str, help: &str) -> Histogram {
-            let metric = Histogram::new(SECONDS);
-            registry.register(name, help, metric.clone());
-            metric
-        }
         let mut registry = registry_of(model_name);
         let (all, info) = (&mut registry, engine.info());
         let mut shape = vec![("block_size", info.block_tokens.to_string()), ("num_gpu_blocks", info.cache.main_store().count.to_string())];
@@ -135,6 +130,12 @@ pub fn registry_of(model_name: &str) -> Registry {
 
 pub fn add<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
     let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+pub fn timer(registry: &mut Registry, name: &str, help: &str) -> Histogram {
+    let metric = Histogram::new(SECONDS);
     registry.register(name, help, metric.clone());
     metric
 }

@@ -21,7 +21,9 @@ mod prepare;
 mod queue;
 mod record;
 mod request;
+mod retrieval;
 mod server;
+mod task;
 mod transfer;
 mod turns;
 
@@ -36,16 +38,19 @@ pub use self::loaded::{
     tool_format_names,
 };
 pub use self::models::{
-    Facts, Foreseen, Found, Hold, KeepAlive, Listed, ModelTask, Need, Offered, Opened, Served, SetOptions,
-    open_files,
+    Facts, Foreseen, Found, Hold, KeepAlive, Listed, Need, Offered, Opened, Served, SetOptions, open_files,
 };
 pub use self::names::{FieldNames, Place, top_field};
 pub use self::perplexity::{Perplexity, perplexity};
-pub use self::prepare::{check_limits, foresee, prepare, tokenize};
+pub use self::prepare::{check_limits, check_retrieval_limits, foresee, prepare, retrieve, tokenize};
 pub use self::queue::Ticket;
 pub use self::record::loggable;
 pub use self::request::{Chat, Function, Input, Request, Text, random_id};
+pub use self::retrieval::{
+    Embed, Job, Passage, Purpose, Rerank, RetrievalModel, RetrievalRequest, Retrieved, Signs, Truncation,
+};
 pub use self::server::{Limits, Server, ServerOptions, default_threads, start_workers};
+pub use self::task::ModelTask;
 pub use self::transfer::{
     BLOCKS_ROUTE, Claim, ClaimError, FrameReader, Offer, Transfer, TransferOptions, frame, supply,
 };

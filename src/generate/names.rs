@@ -43,6 +43,7 @@ impl FieldNames {
         }
         match field {
             Field::Input => self.input.to_owned(),
+            Field::Item(index) => format!("{}[{index}]", self.input),
             Field::Message(message) => self.place(*message).path,
             Field::Part { message, part } => {
                 let Place { path, parts } = self.place(*message);

@@ -3,6 +3,7 @@
 
 mod access;
 mod app;
+mod awaiting;
 mod connections;
 mod error;
 mod framing;

@@ -9,7 +9,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::framing::LINES_TYPE;
+use crate::dialects::openai::embeddings::EmbeddingList;
 use crate::dialects::openai::models::{Model, ModelList};
+use crate::dialects::openai::rerank::Ranking;
 use crate::dialects::openai::schemas::{ChatReply, CompletionReply, requests};
 use crate::dialects::openai::tokens::{Text, Tokens};
 use crate::dialects::openai::{ErrorBody, responses};
@@ -83,6 +85,10 @@ fn paths(types: &mut SchemaGenerator) -> Value {
         "/v1/responses": post("respond", "Answer a conversation, in the shape of the Responses API", "ResponseRequest", response),
         "/v1/messages": of_anthropic(post("message", "Answer a conversation, in the shape of Anthropic's Messages API", "MessagesRequest", message)),
         "/v1/messages/count_tokens": of_anthropic(post("countTokens", "Count the tokens of such a conversation's prompt", "CountTokensRequest", count)),
+        "/v1/embeddings": post("embed", "Turn texts into vectors", "EmbeddingRequest", content::<EmbeddingList>(types)),
+        "/v1/rerank": post("rerank", "Order documents by their relevance to a query", "RerankRequest", content::<Ranking>(types)),
+        "/v2/rerank": post("rerankAsCohere", "The same, where Cohere's clients ask", "RerankRequest", content::<Ranking>(types)),
+        "/rerank": post("rerankAtRoot", "The same, without a version", "RerankRequest", content::<Ranking>(types)),
         "/v1/models": get("listModels", "List the served model under each of its names", content::<ModelList>(types)),
         "/v1/models/{model}": model,
         "/tokenize": post("tokenize", "Turn a text or a conversation into token ids", "TokenizeRequest", content::<Tokens>(types)),

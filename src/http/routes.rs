@@ -8,14 +8,15 @@ use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
 
 use super::app::{App, Serving};
+use super::awaiting::await_reply;
 use super::error::Result;
 use super::generating::{generate, json_response};
 use super::openapi::{self, Version};
 use super::preparing::{Reader, blocking, read_and_run};
 use super::upload::Upload;
 use super::{playground, transfer};
-use crate::dialects::openai::{chat, completions, models, responses, tokens};
-use crate::dialects::{Answer, ApiError, Translation, Work, anthropic, ollama};
+use crate::dialects::openai::{chat, completions, embeddings, models, rerank, responses, tokens};
+use crate::dialects::{Answer, ApiError, Promise, Translation, Work, anthropic, ollama};
 use crate::generate::{BLOCKS_ROUTE, loggable};
 
 /// The routes that need the API key, if there is one.
@@ -29,6 +30,10 @@ pub fn keyed() -> Router<App> {
         .route("/v1/messages/count_tokens", answering(anthropic::count_tokens))
         .route("/api/chat", generating(ollama::chat::read))
         .route("/api/generate", generating(ollama::generate::read))
+        .route("/v1/embeddings", awaiting(embeddings::read))
+        .route("/v1/rerank", awaiting(rerank::read))
+        .route("/v2/rerank", awaiting(rerank::read))
+        .route("/rerank", awaiting(rerank::read))
         .route("/v1/models", get(list_models))
         .route("/v1/models/{*model}", get(describe_model))
         .route("/tokenize", answering(tokens::tokenize))
@@ -49,6 +54,11 @@ fn generating(reader: Reader<Translation>) -> MethodRouter<App> {
     post(move |Serving(app): Serving, route: MatchedPath, upload: Upload| {
         generate(app, route, upload, reader)
     })
+}
+
+/// For a route whose one reply a model computes.
+fn awaiting<W: Work<Output = Promise>>(reader: Reader<W>) -> MethodRouter<App> {
+    post(move |Serving(app): Serving, upload: Upload| await_reply(app, upload, reader))
 }
 
 /// For a route that generates nothing.

@@ -70,7 +70,8 @@ impl Model {
     /// The ids of a text, with no start token added.
     pub fn tokenize(&self, text: &str) -> Result<Vec<u32>, Error> {
         let text = Text { texts: vec![text.to_owned()], add_special_tokens: Some(false), ..Text::default() };
-        generate::tokenize(&self.server, &self.loaded, &mut self.ticket(), Input::Text(text))
+        let model = generate::Served::Generating(Arc::clone(&self.loaded));
+        generate::tokenize(&self.server, &model, &mut self.ticket(), Input::Text(text))
             .map(|(tokens, _ignored)| tokens)
             .map_err(|error| Error::from_core(error, &FieldNames::new("text")))
     }

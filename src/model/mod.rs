@@ -27,6 +27,7 @@ mod pooled;
 mod recurrence;
 mod rope;
 mod runs;
+mod sentence_files;
 mod settings;
 mod solo;
 mod summary;
@@ -47,6 +48,7 @@ pub use self::hub::{CachedModel, cached_models, find_cached, locate, pull, pull_
 pub use self::load::{DEFAULT_CACHE_BYTES, load, memory_limit};
 pub use self::options::{Device, Kernels, LoadOptions};
 pub use self::pooled::{Nature, Passage, PooledInfo, PooledModel, Pooling, load_pooled};
+pub use self::sentence_files::SentenceFiles;
 pub use self::solo::Solo;
 pub use self::summary::Summary;
 pub use self::vision::PREPROCESSING_FILES;

@@ -27,6 +27,18 @@ pub struct LoadOptions {
     pub first_layers: Option<usize>,
 }
 
+impl LoadOptions {
+    /// The context's length, for a model whose own is `usual`.
+    pub fn context_within(&self, usual: usize) -> usize {
+        self.context_len.unwrap_or(usual.min(self.context_limit.unwrap_or(usize::MAX)))
+    }
+
+    /// With a further limit on the context, which a length that is asked for overrides.
+    pub fn limited(&self, tokens: Option<usize>) -> Self {
+        Self { context_limit: self.context_limit.into_iter().chain(tokens).min(), ..self.clone() }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Device {
     /// The first GPU, if the build and the options allow one and one answers.

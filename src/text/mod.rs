@@ -2,6 +2,7 @@
 
 mod channels;
 mod guard;
+mod passages;
 mod stop;
 mod tokenizer;
 mod transcript;
@@ -9,6 +10,7 @@ mod utf8;
 
 pub use channels::{Channels, Headers};
 pub use guard::{GUARD, Guard};
+pub use passages::{Excerpt, Frame, PassageTokenizer, Slot};
 pub use stop::{StopMatcher, StopStrings};
 pub use tokenizer::Tokenizer;
 pub use transcript::{Stop, TextRules, Transcript};

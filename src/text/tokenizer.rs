@@ -30,16 +30,8 @@ struct Token {
 impl Tokenizer {
     /// Reads the text of a `tokenizer.json`.
     pub fn from_json(json: &str) -> Result<Self> {
-        // Both libraries panic on some malformed files.
-        llguidance::panic_utils::catch_unwind(|| {
-            let mut inner: tokenizers::Tokenizer = serde_json::from_str(json).map_err(|error| {
-                if serde_json::from_str::<IgnoredAny>(json).is_err_and(|error| error.is_eof()) {
-                    anyhow!("it is cut off")
-                } else {
-                    error.into()
-                }
-            })?;
-            inner.with_padding(None).with_truncation(None).map_err(anyhow::Error::from_boxed)?;
+        without_panics(|| {
+            let inner = parse(json)?;
             let tokens = token_table(&inner)?;
             Ok(Self {
                 reasoning_markers: REASONING_MARKERS,
@@ -49,7 +41,6 @@ impl Tokenizer {
                 ids_by_bytes: OnceLock::new(),
             })
         })
-        .map_err(|error| anyhow!("{}", error.to_string().lines().next().unwrap_or_default()))
     }
 
     /// One with no tokens, to stand in for that of a model that has not loaded.
@@ -159,6 +150,24 @@ impl Tokenizer {
         let from_prefix = &sorted[sorted.partition_point(|&id| self.bytes(id) < prefix)..];
         &from_prefix[..from_prefix.partition_point(|&id| self.bytes(id).starts_with(prefix))]
     }
+}
+
+pub(super) fn parse(json: &str) -> Result<tokenizers::Tokenizer> {
+    let mut inner: tokenizers::Tokenizer = serde_json::from_str(json).map_err(|error| {
+        if serde_json::from_str::<IgnoredAny>(json).is_err_and(|error| error.is_eof()) {
+            anyhow!("it is cut off")
+        } else {
+            error.into()
+        }
+    })?;
+    inner.with_padding(None).with_truncation(None).map_err(anyhow::Error::from_boxed)?;
+    Ok(inner)
+}
+
+/// Both libraries panic on some malformed files.
+pub(super) fn without_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    llguidance::panic_utils::catch_unwind(std::panic::AssertUnwindSafe(work))
+        .map_err(|error| anyhow!("{}", error.to_string().lines().next().unwrap_or_default()))
 }
 
 fn token_table(tokenizer: &tokenizers::Tokenizer) -> Result<Vec<Token>> {

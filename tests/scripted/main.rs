@@ -31,6 +31,7 @@ mod reasoning;
 mod released;
 mod replies;
 mod responses;
+mod retrieval;
 mod run;
 mod saved_forms;
 mod scheduling;

@@ -8,7 +8,9 @@ use anyhow::{Context, Result, anyhow};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::flags::ServeFlags;
-use crate::generate::{DiskOptions, Hold, LoadedModel, Server, default_threads, open_files};
+use crate::generate::{
+    DiskOptions, Hold, LoadedModel, ModelTask, RetrievalModel, Served, Server, default_threads, open_files,
+};
 use crate::http;
 use crate::sampling::Registry;
 
@@ -121,9 +123,20 @@ fn describe(model: &LoadedModel, threads: usize) {
     }
 }
 
+fn describe_retrieval(model: &RetrievalModel, threads: usize) {
+    let (kernels, context) = (&model.info.kernels, model.context_len());
+    let result = match model.task {
+        ModelTask::Embed => format!("embeddings: {} dimensions", model.dimensions()),
+        _ => "reranking".to_owned(),
+    };
+    tracing::info!("kernels: {kernels}, threads: {threads}, {result}, context: {context} tokens");
+}
+
 fn announce(loaded: Vec<Hold>, offers_cache: bool, threads: usize, mut address: SocketAddr, has_key: bool) {
-    let generating = || loaded.iter().filter_map(|hold| hold.model().generating().ok());
-    generating().for_each(|model| describe(model, threads));
+    loaded.iter().for_each(|hold| match hold.model() {
+        Served::Generating(model) => describe(model, threads),
+        Served::Retrieval(model) => describe_retrieval(model, threads),
+    });
     let names = loaded.iter().map(|hold| hold.model().name());
     let names = Vec::from_iter(names.chain(offers_cache.then_some("the models in the hub's cache")));
     tracing::info!("serving {} on http://{address}", names.join(", "));
@@ -131,9 +144,15 @@ fn announce(loaded: Vec<Hold>, offers_cache: bool, threads: usize, mut address: 
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     let key = if has_key { r#" -H "Authorization: Bearer $SCONCE_API_KEY""# } else { "" };
-    let request = match loaded.first().and_then(|hold| hold.model().generating().ok()) {
-        Some(model) if model.has_chat_template() => {
+    let request = match loaded.first().map(Hold::model) {
+        Some(Served::Generating(model)) if model.has_chat_template() => {
             format!(r#"chat/completions{key} -d '{{"messages": [{{"role": "user", "content": "Hello!"}}]}}'"#)
+        }
+        Some(model) if model.task() == ModelTask::Embed => {
+            format!(r#"embeddings{key} -d '{{"input": "Hello!"}}'"#)
+        }
+        Some(model) if model.task() == ModelTask::Rerank => {
+            format!(r#"rerank{key} -d '{{"query": "Which is a bird?", "documents": ["An oak", "An owl"]}}'"#)
         }
         Some(_) => format!(r#"completions{key} -d '{{"prompt": "Once upon a time"}}'"#),
         None => format!("models{key}"),

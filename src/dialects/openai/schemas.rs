@@ -7,12 +7,15 @@ use serde_json::{Map, Value};
 use super::chat::{ChatFields, ChatOutput, ToolFields};
 use super::completions::{CompletionFields, CompletionOutput, PromptFields};
 use super::delivery::{ReportFields, StreamFields};
+use super::embeddings::EmbeddingFields;
 use super::envelope::Envelope;
 use super::fields::FormatField;
 use super::messages::MessageFields;
+use super::rerank::RerankFields;
 use super::responses::{self, ResponseFields};
 use super::tokens::{DetokenizeFields, TokenizeFields};
 use crate::dialects::conversation::TemplateFields;
+use crate::dialects::retrieving::RetrievalFields;
 use crate::dialects::schemas::{GENERATING, Group, MODEL, fields, merged, request};
 use crate::generate::{OutputControls, SamplingControls};
 
@@ -21,6 +24,7 @@ pub type CompletionReply = Envelope<CompletionOutput>;
 
 /// What completions and chats have, and responses do not.
 const CHOICES: &[Group] = &[fields::<ReportFields>, fields::<FormatField>, fields::<StreamFields>];
+const RETRIEVING: &[Group] = &[fields::<RetrievalFields>];
 const MESSAGES: &[Group] = &[fields::<MessageFields>, fields::<TemplateFields>];
 
 /// The schema of each decoding control, complete in itself.
@@ -43,6 +47,16 @@ pub fn requests(generator: &mut SchemaGenerator) -> Map<String, Value> {
         ("CompletionRequest", completion, &[][..]),
         ("ChatRequest", chat, &["messages"]),
         ("ResponseRequest", response, &["input"]),
+        (
+            "EmbeddingRequest",
+            merged(generator, &[MODEL, &[fields::<EmbeddingFields>], RETRIEVING]),
+            &["input"],
+        ),
+        (
+            "RerankRequest",
+            merged(generator, &[MODEL, &[fields::<RerankFields>], RETRIEVING]),
+            &["query", "documents"],
+        ),
         ("TokenizeRequest", merged(generator, &[MODEL, MESSAGES, &[fields::<TokenizeFields>]]), &[]),
         ("DetokenizeRequest", merged(generator, &[MODEL, &[fields::<DetokenizeFields>]]), &["tokens"]),
     ];

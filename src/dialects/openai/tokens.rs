@@ -81,7 +81,6 @@ impl Work for Detokenize {
     }
 
     fn run(self, _: &Server, model: &Served, _turn: Ticket) -> Result<Answer> {
-        let model = model.generating()?;
         let tokens = self.0.len();
         Ok(Answer { json: to_json(&Text { prompt: model.detokenize(self.0)? }), tokens, ignored: Vec::new() })
     }

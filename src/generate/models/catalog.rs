@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::facts::{Facts, ModelTask};
+use super::facts::Facts;
 use super::keep_alive::KeepAlive;
 use super::keeper::open;
 use super::options::Reach;
@@ -11,6 +11,7 @@ use super::set::{Models, untagged};
 use super::state::{Hold, Slot};
 use crate::generate::error::{ErrorKind, Result};
 use crate::generate::loaded::{ModelOptions, SamplingDefaults};
+use crate::generate::task::ModelTask;
 use crate::model::{self, CachedModel, Folder};
 
 /// What a request wants of its model.

@@ -2,19 +2,7 @@
 
 use std::time::SystemTime;
 
-use schemars::JsonSchema;
-use serde::Serialize;
-
-use crate::generate::error::Error;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum ModelTask {
-    #[default]
-    Generate,
-    Embed,
-    Rerank,
-}
+use crate::generate::task::ModelTask;
 
 #[derive(Clone, Debug)]
 pub struct Facts {
@@ -34,25 +22,4 @@ pub struct Facts {
     pub sees_images: bool,
     /// The memory that it takes beside its cache.
     pub weight_bytes: u64,
-}
-
-impl ModelTask {
-    /// For a model of this task that is asked for another.
-    pub fn refusal(self, name: &str, asked: Self) -> Error {
-        let routes = match self {
-            Self::Generate => "/v1/chat/completions or /v1/completions",
-            Self::Embed => "/v1/embeddings",
-            Self::Rerank => "/v1/rerank",
-        };
-        let (own, asked) = (self.purpose(), asked.purpose());
-        Error::invalid("model", format!("{name} is a model for {own}, not for {asked}; use it with {routes}"))
-    }
-
-    fn purpose(self) -> &'static str {
-        match self {
-            Self::Generate => "generating text",
-            Self::Embed => "embeddings",
-            Self::Rerank => "reranking",
-        }
-    }
 }

@@ -20,7 +20,7 @@ mod state;
 mod tally;
 
 pub use self::catalog::{Foreseen, Found, Listed, Need};
-pub use self::facts::{Facts, ModelTask};
+pub use self::facts::Facts;
 pub use self::files::open_files;
 pub use self::keep_alive::KeepAlive;
 pub use self::options::{Offered, Opened, SetOptions};

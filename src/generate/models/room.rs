@@ -4,10 +4,11 @@ use std::time::Instant;
 
 use indicatif::HumanBytes;
 
-use super::facts::{Facts, ModelTask};
+use super::facts::Facts;
 use super::options::SetOptions;
 use crate::generate::error::{Error, Result};
 use crate::generate::loaded::{ModelOptions, Speculate};
+use crate::generate::task::ModelTask;
 use crate::model::DEFAULT_CACHE_BYTES;
 
 /// Beside other models, a cache gets this part of the budget by default.

@@ -1,6 +1,6 @@
 //! What every step of preparing a request has at hand, and the tokenizing that they share.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::limits::check_text_size;
 use crate::generate::error::{Error, Field, Result};
@@ -39,8 +39,7 @@ impl<'a> Preparation<'a> {
         encode: impl FnOnce(&Tokenizer, &str) -> anyhow::Result<Vec<TokenId>>,
     ) -> Result<Vec<TokenId>> {
         check_text_size(self.server, field.clone(), text.len())?;
-        static LONG_TEXTS: Mutex<()> = Mutex::new(());
-        let _one_at_a_time = (text.len() > LONG_TEXT_BYTES).then(|| LONG_TEXTS.lock());
+        let _turn = one_at_a_time(text);
         self.ticket.abandonment.check()?;
         let tokens =
             encode(&self.model.tokenizer, text).map_err(|error| Error::invalid(field.clone(), error))?;
@@ -77,4 +76,10 @@ impl<'a> Preparation<'a> {
         let estimate = count * text.len() / (text.len() - rest.len());
         Err(Error::overflow(format_args!("about {estimate}"), most))
     }
+}
+
+/// Held while a text is tokenized, which takes memory many times its size.
+pub fn one_at_a_time(text: &str) -> Option<MutexGuard<'static, ()>> {
+    static LONG_TEXTS: Mutex<()> = Mutex::new(());
+    (text.len() > LONG_TEXT_BYTES).then(|| LONG_TEXTS.lock().unwrap_or_else(PoisonError::into_inner))
 }

@@ -12,6 +12,7 @@ mod lengths;
 mod limits;
 mod partings;
 mod request;
+mod retrieval;
 mod sampling;
 mod text;
 mod tokenize;
@@ -19,4 +20,5 @@ mod tools;
 
 pub use self::limits::check_limits;
 pub use self::request::{foresee, prepare};
+pub use self::retrieval::{check_retrieval_limits, retrieve};
 pub use self::tokenize::tokenize;

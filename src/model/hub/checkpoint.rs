@@ -11,6 +11,7 @@ use super::cache::{Cache, is_intact};
 use super::repository::Repository;
 use super::support::check_config;
 use crate::model::folder::{Folder, TOKENIZER, VOCABULARY, WEIGHTS};
+use crate::model::sentence_files::SentenceFiles;
 use crate::model::vision::Vision;
 use crate::model::weights;
 
@@ -41,7 +42,9 @@ pub fn cached(cache: &Cache) -> Option<String> {
 /// Small files are hashed, since an error page in place of a template would still be read. Hashing the
 /// weights would slow every start, so that is done only if they cannot be read.
 pub fn damaged(folder: &Folder) -> Vec<String> {
-    let small = [CONFIG, ADDED_TOKENS].into_iter().chain(VOCABULARY).chain(optional_files(folder));
+    let optional = optional_files(folder);
+    let small =
+        [CONFIG, ADDED_TOKENS].into_iter().chain(VOCABULARY).chain(optional.iter().map(String::as_str));
     let small = small.chain(WEIGHTS.into_iter().filter(|name| name.ends_with(".json")));
     let is_sound = |name: &str| is_intact(&folder.path(name)).unwrap_or_else(|| is_readable(folder, name));
     let small = small.filter(|name| folder.has(name) && !is_sound(name));
@@ -71,7 +74,8 @@ pub fn download(repository: &Repository) -> Result<Folder> {
 
     // The weights come last, so that an unsupported model is refused without them.
     check_config(&folder)?;
-    optional_files(&folder).into_iter().try_for_each(|name| fetch(name).map(drop))?;
+    fetch_optional(repository, commit, &folder, |_| true)?;
+    SentenceFiles::read(&folder)?;
     if !folder.has(TOKENIZER) {
         for name in VOCABULARY {
             ensure!(
@@ -96,22 +100,42 @@ pub fn download(repository: &Repository) -> Result<Folder> {
 /// Another program may have cached only some files. Without the hub, the model runs on those.
 pub fn top_up(id: &str, cache: &Cache, commit: String) {
     let folder = Folder::new(cache.snapshot(&commit));
+    let (cache, own) = (cache.clone(), commit.clone());
+    let is_unknown =
+        move |name: &str| !cache.snapshot(&own).join(name).is_file() && !cache.is_absent(&own, name);
     let mut unknown = optional_files(&folder);
-    unknown.retain(|name| !folder.has(name) && !cache.is_absent(&commit, name));
+    unknown.retain(|name| is_unknown(name));
     if unknown.is_empty() {
         return;
     }
     let ((sender, outcome), id, names) = (mpsc::channel(), id.to_owned(), unknown.join(", "));
     std::thread::spawn(move || {
-        let fetch_all =
-            |repository: Repository| unknown.iter().all(|name| repository.fetch(&commit, name).is_ok());
-        sender.send(Repository::new(&id).is_ok_and(fetch_all))
+        let fetch_all = |repository| fetch_optional(&repository, &commit, &folder, is_unknown);
+        sender.send(Repository::new(&id).and_then(fetch_all).is_ok())
     });
     if outcome.recv_timeout(TOP_UP_PATIENCE) != Ok(true) {
         tracing::warn!("the hub did not say whether this model has {names}; going on with the cached files");
     }
 }
 
-fn optional_files(folder: &Folder) -> Vec<&'static str> {
-    OPTIONAL_FILES.into_iter().chain(Vision::files(folder)).collect()
+/// One file may name further ones.
+fn fetch_optional(
+    repository: &Repository,
+    commit: &str,
+    folder: &Folder,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<()> {
+    let mut asked = Vec::new();
+    while let Some(name) =
+        optional_files(folder).into_iter().find(|name| !asked.contains(name) && is_wanted(name))
+    {
+        repository.fetch(commit, &name)?;
+        asked.push(name);
+    }
+    Ok(())
+}
+
+fn optional_files(folder: &Folder) -> Vec<String> {
+    let fixed = OPTIONAL_FILES.into_iter().chain(Vision::files(folder)).map(str::to_owned);
+    fixed.chain(SentenceFiles::names(folder)).collect()
 }

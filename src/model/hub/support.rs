@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use crate::model::folder::{Folder, TOKENIZER};
 use crate::model::pooled::Nature;
+use crate::model::sentence_files::SentenceFiles;
 use crate::model::vision::Vision;
 use crate::model::weights::Weights;
 
@@ -15,6 +16,7 @@ pub fn check_config(folder: &Folder) -> Result<()> {
 /// The checks that loading would make before it reads any weights.
 pub fn check_supported(folder: &Folder) -> Result<()> {
     check_config(folder)?;
+    SentenceFiles::read(folder)?;
     Vision::read(folder)?;
     folder.text(TOKENIZER)?;
     Weights::open(folder).map(drop)

@@ -25,7 +25,7 @@ const MOST_BATCH_TOKENS: usize = 4096;
 /// A thread's multiplications in one batch, which other models wait for: some tens of milliseconds.
 const BATCH_PRODUCTS: usize = 6 << 30;
 /// A decoder keeps every layer's keys while it reads, so its inputs are no longer unless that is asked for.
-const DECODER_TOKENS: usize = 8192;
+pub const DECODER_TOKENS: usize = 8192;
 /// As TensorFlow named them, and the first checkpoints of BERT still do.
 const OLD_NORMS: [(&str, &str); 2] =
     [("LayerNorm.gamma", "LayerNorm.weight"), ("LayerNorm.beta", "LayerNorm.bias")];
@@ -69,7 +69,7 @@ impl PooledLoading<'_> {
             Pooling::YesNo { .. } => bail!("an encoder cannot answer yes or no; choose a cross-encoder"),
             _ => None,
         };
-        let max_tokens = options.context_len.unwrap_or(config.max_tokens);
+        let max_tokens = options.context_within(config.max_tokens);
         ensure!(
             max_tokens <= config.max_tokens,
             "--max-model-len is {max_tokens}, but the model has only {} positions; lower it",
@@ -102,7 +102,7 @@ impl PooledLoading<'_> {
         if !matches!(self.pooling, Pooling::YesNo { .. }) {
             config.scales.logits = 1.0;
         }
-        let max_tokens = self.options.context_len.unwrap_or(config.max_positions.min(DECODER_TOKENS));
+        let max_tokens = self.options.context_within(config.max_positions.min(DECODER_TOKENS));
         let blocks = most_blocks(batch_tokens, max_tokens.min(config.longest_context()));
         let options = &LoadOptions {
             blocks: Some(blocks),

@@ -13,5 +13,5 @@ mod pooler;
 mod tests;
 
 pub use self::interface::{Passage, PooledInfo, PooledModel, Pooling};
-pub use self::load::load_pooled;
+pub use self::load::{DECODER_TOKENS, load_pooled};
 pub use self::nature::Nature;

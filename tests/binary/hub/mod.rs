@@ -5,6 +5,7 @@ mod commands;
 mod faults;
 mod offered;
 mod refusals;
+mod retrieval;
 mod runs;
 mod stand_in;
 

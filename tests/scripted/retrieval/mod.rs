@@ -1,0 +1,7 @@
+//! Embeddings and reranking.
+
+mod batching;
+mod embedding;
+mod files;
+pub mod pooled;
+mod reranking;
