@@ -34,6 +34,11 @@ STREAMED: list[tuple[str, Any]] = [
     ("/v1/messages", {"messages": ASK, "system": "Be brief.", "max_tokens": 2}),
     ("/v1/messages", {"messages": ASK, "tools": [TOOL], "max_tokens": 20, "top_k": 1}),
 ]
+QUESTIONS = {
+    "is_blue": {"type": "noul"},
+    "colour": {"type": "choice", "instructions": "Which is it?", "criteria": {"red": None, "blue": "or azure"}},
+    "weather": {"type": "score", "criteria": ["bad", "good"]},
+}
 OTHERS: list[tuple[str, Any]] = [
     ("/v1/messages/count_tokens", {"messages": ASK}),
     ("/tokenize", {"messages": ASK, "return_token_strs": True}),
@@ -41,6 +46,7 @@ OTHERS: list[tuple[str, Any]] = [
     ("/v1/embeddings", {"model": common.EMBEDDER, "input": ["a", "b"], "truncate": True}),
     ("/v1/embeddings", {"model": common.EMBEDDER, "input": [101, 102], "encoding_format": "base64"}),
     ("/v1/rerank", {"model": common.RERANKER, "query": "a", "documents": ["a", {"text": "b"}]}),
+    ("/v1/systemone", {"state": {"sky": "blue"}, "questions": QUESTIONS}),
     ("/v1/models", None),
     ("/version", None),
 ]

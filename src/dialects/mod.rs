@@ -15,6 +15,7 @@ pub mod openai;
 mod retrieving;
 mod route;
 mod schemas;
+pub mod systemone;
 mod tokenizing;
 mod tool_choice;
 

@@ -7,6 +7,7 @@
 mod blocking;
 mod choice;
 mod controls;
+mod decision;
 mod error;
 mod event;
 mod generation;
@@ -29,6 +30,7 @@ mod turns;
 
 pub use self::blocking::block_on;
 pub use self::controls::{OutputControls, SamplingControls};
+pub use self::decision::{Alternative, Decided, Decision, Odds, Question, QuestionKind};
 pub use self::error::{Error, ErrorKind, Field, Overflow};
 pub use self::event::{Delta, Event, Finish, Header, PromptProgress, ReadPrompt, Usage};
 pub use self::generation::{Generation, Prepared};
@@ -42,7 +44,9 @@ pub use self::models::{
 };
 pub use self::names::{FieldNames, Place, top_field};
 pub use self::perplexity::{Perplexity, perplexity};
-pub use self::prepare::{check_limits, check_retrieval_limits, foresee, prepare, retrieve, tokenize};
+pub use self::prepare::{
+    check_decision_limits, check_limits, check_retrieval_limits, decide, foresee, prepare, retrieve, tokenize,
+};
 pub use self::queue::Ticket;
 pub use self::record::loggable;
 pub use self::request::{Chat, Function, Input, Request, Text, random_id};

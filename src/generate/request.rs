@@ -90,6 +90,8 @@ pub struct Text {
     pub add_special_tokens: Option<bool>,
     /// Whether the reply repeats the prompt. It is then scored like the output, which may be empty.
     pub echo: bool,
+    /// See [`Prompt::likely_partings`](crate::engine::Prompt::likely_partings).
+    pub likely_partings: Vec<usize>,
 }
 
 impl Text {

@@ -15,7 +15,7 @@ use crate::dialects::openai::rerank::Ranking;
 use crate::dialects::openai::schemas::{ChatReply, CompletionReply, requests};
 use crate::dialects::openai::tokens::{Text, Tokens};
 use crate::dialects::openai::{ErrorBody, responses};
-use crate::dialects::{anthropic, ollama};
+use crate::dialects::{anthropic, ollama, systemone};
 
 const ABOUT: &str = "An OpenAI-compatible inference server. In a request, null means absent. \
     Unknown fields are named in the reply's x-sconce-ignored header.";
@@ -45,6 +45,7 @@ fn generate() -> Value {
     ollama_paths(&mut writing).into_iter().for_each(|(path, operations)| paths[path] = of_ollama(operations));
     schemas.extend(anthropic::requests(&mut reading));
     schemas.extend(ollama::requests(&mut reading));
+    schemas.extend(systemone::requests(&mut reading));
     let error = |content| json!({"description": "A refusal or a failure", "content": content});
     let errors = json!({
         "Error": error(content::<ErrorBody>(&mut writing)),
@@ -89,6 +90,7 @@ fn paths(types: &mut SchemaGenerator) -> Value {
         "/v1/rerank": post("rerank", "Order documents by their relevance to a query", "RerankRequest", content::<Ranking>(types)),
         "/v2/rerank": post("rerankAsCohere", "The same, where Cohere's clients ask", "RerankRequest", content::<Ranking>(types)),
         "/rerank": post("rerankAtRoot", "The same, without a version", "RerankRequest", content::<Ranking>(types)),
+        "/v1/systemone": post("decide", "Answer closed questions about a state, with probabilities", "DecisionRequest", content::<systemone::Decisions>(types)),
         "/v1/models": get("listModels", "List the served model under each of its names", content::<ModelList>(types)),
         "/v1/models/{model}": model,
         "/tokenize": post("tokenize", "Turn a text or a conversation into token ids", "TokenizeRequest", content::<Tokens>(types)),

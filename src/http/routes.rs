@@ -16,7 +16,7 @@ use super::preparing::{Reader, blocking, read_and_run};
 use super::upload::Upload;
 use super::{playground, transfer};
 use crate::dialects::openai::{chat, completions, embeddings, models, rerank, responses, tokens};
-use crate::dialects::{Answer, ApiError, Promise, Translation, Work, anthropic, ollama};
+use crate::dialects::{Answer, ApiError, Promise, Translation, Work, anthropic, ollama, systemone};
 use crate::generate::{BLOCKS_ROUTE, loggable};
 
 /// The routes that need the API key, if there is one.
@@ -34,6 +34,7 @@ pub fn keyed() -> Router<App> {
         .route("/v1/rerank", awaiting(rerank::read))
         .route("/v2/rerank", awaiting(rerank::read))
         .route("/rerank", awaiting(rerank::read))
+        .route("/v1/systemone", awaiting(systemone::read))
         .route("/v1/models", get(list_models))
         .route("/v1/models/{*model}", get(describe_model))
         .route("/tokenize", answering(tokens::tokenize))

@@ -6,6 +6,7 @@ mod beams;
 mod chat;
 mod codex;
 mod constraints;
+mod decisions;
 mod dialects;
 mod embeddings;
 mod engine;

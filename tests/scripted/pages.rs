@@ -37,7 +37,8 @@ fn every_described_route_exists_and_reads_every_described_field() {
         };
         let fields = document.pointer(&request[1..]).unwrap()["properties"].as_object().unwrap();
         let has = |name: &&str| fields.contains_key(*name);
-        let base = match ["query", "input", "tokens", "messages"].into_iter().find(has) {
+        let base = match ["state", "query", "input", "tokens", "messages"].into_iter().find(has) {
+            Some("state") => json!({"state": "hi", "questions": {"q": {"type": "noul"}}}),
             Some("query") => json!({"query": "hi", "documents": ["hi"]}),
             Some("input") => json!({"input": "hi"}),
             Some("tokens") => json!({"tokens": [1]}),

@@ -4,7 +4,7 @@ use crate::generate::error::{Error, Field, Result, require};
 use crate::generate::request::Input;
 use crate::generate::server::Server;
 
-const MAX_PROMPTS: usize = 1024;
+pub const MAX_PROMPTS: usize = 1024;
 
 /// Checks the number and the size of the prompts. `n` is the number of choices for each.
 pub fn check_limits(server: &Server, input: &Input, n: Option<i64>) -> Result<()> {

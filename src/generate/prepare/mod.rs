@@ -5,6 +5,7 @@
 mod chat;
 mod compiling;
 mod context;
+mod decision;
 mod embeddings;
 mod guide;
 mod images;
@@ -18,6 +19,7 @@ mod text;
 mod tokenize;
 mod tools;
 
+pub use self::decision::{check_decision_limits, decide};
 pub use self::limits::check_limits;
 pub use self::request::{foresee, prepare};
 pub use self::retrieval::{check_retrieval_limits, retrieve};

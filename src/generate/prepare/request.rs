@@ -214,9 +214,9 @@ impl Preparation<'_> {
     fn inputs(&mut self, input: Input) -> Result<Inputs> {
         Ok(match input {
             Input::Text(text) => {
-                let (echo, TextPrompts { prompts, endings, added_tokens }) =
+                let (echo, TextPrompts { prompts, endings, added_tokens, likely_partings }) =
                     (text.echo, self.text_prompts(text)?);
-                Inputs { prompts, echo, endings, added_tokens, ..Inputs::default() }
+                Inputs { prompts, likely_partings, echo, endings, added_tokens, ..Inputs::default() }
             }
             Input::Chat(chat)
                 if let Some(text) = chat.as_text().filter(|_| !self.model.has_chat_template()) =>

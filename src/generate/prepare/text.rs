@@ -20,11 +20,12 @@ pub struct TextPrompts {
     pub endings: Vec<TokenId>,
     /// The tokens that the tokenizer put before each text.
     pub added_tokens: Vec<TokenId>,
+    pub likely_partings: Vec<usize>,
 }
 
 impl Preparation<'_> {
     pub(super) fn text_prompts(&self, input: Text) -> Result<TextPrompts> {
-        let Text { embeddings, texts, token_ids, suffix, add_special_tokens, echo } = input;
+        let Text { embeddings, texts, token_ids, suffix, add_special_tokens, echo, likely_partings } = input;
         let add_special_tokens = add_special_tokens.unwrap_or(true);
         let info = self.model.engine.info();
         require!(
@@ -63,7 +64,7 @@ impl Preparation<'_> {
             prompts.push(PromptInput::Tokens(self.model.token_ids(Field::Input, ids)?.into()));
         }
         let added_tokens = self.tokenize_raw("", add_special_tokens && !texts.is_empty())?;
-        Ok(TextPrompts { prompts, endings, added_tokens })
+        Ok(TextPrompts { prompts, endings, added_tokens, likely_partings })
     }
 
     fn fill_markers(&self) -> Result<([&'static str; 3], Vec<TokenId>)> {
