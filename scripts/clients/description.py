@@ -36,7 +36,11 @@ STREAMED: list[tuple[str, Any]] = [
 ]
 QUESTIONS = {
     "is_blue": {"type": "noul"},
-    "colour": {"type": "choice", "instructions": "Which is it?", "criteria": {"red": None, "blue": "or azure"}},
+    "colour": {
+        "type": "choice",
+        "instructions": "Which is it?",
+        "criteria": {"red": None, "blue": "or azure"},
+    },
     "weather": {"type": "score", "criteria": ["bad", "good"]},
 }
 OTHERS: list[tuple[str, Any]] = [
