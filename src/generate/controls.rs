@@ -45,6 +45,24 @@ pub struct SamplingControls {
     pub lambda_decay: Option<f64>,
     /// The least that a decaying top-p shrinks to; 0.3 by default.
     pub omega_bound: Option<f64>,
+    /// Keeps tokens whose logit is within this many standard deviations of the highest; 0 or less is off.
+    pub top_n_sigma: Option<f64>,
+    /// Keeps the tokens whose surprisal is nearest the entropy, up to this much probability; 1 is off.
+    pub typical_p: Option<f64>,
+    /// How often to drop the likeliest tokens of free text, all but the last that reaches xtc_threshold; 0 is off.
+    pub xtc_probability: Option<f64>,
+    /// The probability from which XTC may drop a token; 0.1 by default, and above 0.5 is off.
+    pub xtc_threshold: Option<f64>,
+    /// Taken off the logit of a token that would extend a repeat; 0 is off, and 0.8 is usual.
+    pub dry_multiplier: Option<f64>,
+    /// That penalty grows by this factor with each further token of the repeat; 1.75 by default.
+    pub dry_base: Option<f64>,
+    /// Repeats of up to this many tokens are free; 2 by default.
+    pub dry_allowed_length: Option<i64>,
+    /// Searches only this many of the latest tokens for repeats; -1 searches all, and 0 is off.
+    pub dry_penalty_last_n: Option<i64>,
+    /// Strings that a repeat does not reach back past; by default a newline, a colon, a quote and a star.
+    pub dry_sequence_breakers: Option<Vec<String>>,
     /// Token ids, each with a number from -100 to 100 to add to its logit.
     #[serde(default, deserialize_with = "token_keys")]
     #[schemars(with = "Option<BTreeMap<String, f64>>", !default)]

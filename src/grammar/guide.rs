@@ -132,6 +132,14 @@ impl Guide {
         }
     }
 
+    /// Whether this is prose or reasoning, and no part of a call or of a constrained answer. Call it with what
+    /// `allowed` gave: free text may go on with most tokens, and may end.
+    pub fn is_free_text(&mut self, allowed: &TokenMask) -> bool {
+        let count: u32 = allowed.words().iter().map(|word| word.count_ones()).sum();
+        count as usize > self.vocabulary.tokenizer.vocab_size() / 2
+            && self.with_matcher(|matcher| Ok(matcher.is_before_reply() || matcher.is_match())) == Ok(true)
+    }
+
     /// The keywords of its schemas that it does not enforce as they were written.
     pub fn ignored(&self) -> BTreeSet<String> {
         self.matcher.iter().flat_map(|matcher| matcher.ignored()).collect()

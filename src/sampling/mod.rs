@@ -1,6 +1,7 @@
 //! From a row of logits to a token: processors, filters, the draw, and logprobs.
 
 mod arguments;
+mod chain;
 mod logprobs;
 mod nucleus;
 mod params;
@@ -14,10 +15,12 @@ mod scan;
 mod tests;
 
 pub use arguments::{ProcessorArgs, ServedVocabulary};
+pub use chain::{Chain, Xtc};
 pub use logprobs::{Logprobs, Scored};
 pub use params::{Filters, NucleusDecay, Penalty, SamplingParams};
 pub use pipeline::{Distribution, Pipeline};
 pub use processor::{Boxed, History, LogitsProcessor};
+pub use processors::{Dry, DrySettings};
 pub use registry::{Invocation, Registry};
 pub use sampler::SeededRng;
 

@@ -1,5 +1,6 @@
 //! A request's sampling settings, checked and with their defaults filled in.
 
+use super::chain::Chain;
 use super::processor::Boxed;
 use crate::grammar::Guide;
 use crate::text::TokenId;
@@ -17,12 +18,15 @@ pub struct SamplingParams {
     pub registered: Vec<Boxed>,
     pub repetition_penalty: f32,
     pub penalty: Penalty,
+    pub dry: Option<Boxed>,
     pub temperature: f32,
     pub alpha: Penalty,
     pub alpha_source: Penalty,
     /// How many of the prompt's first tokens `alpha_source` counts.
     pub source_tokens: usize,
     pub filters: Filters,
+    /// Absent unless one of its own filters is on.
+    pub chain: Option<Chain>,
     pub decay: Option<NucleusDecay>,
 }
 
@@ -38,11 +42,13 @@ impl Default for SamplingParams {
             registered: Vec::new(),
             repetition_penalty: 1.0,
             penalty: Penalty::default(),
+            dry: None,
             temperature: 1.0,
             alpha: Penalty::default(),
             alpha_source: Penalty::default(),
             source_tokens: usize::MAX,
             filters: Filters { min_p: 0.0, top_k: None, top_p: 1.0 },
+            chain: None,
             decay: None,
         }
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::chain::{Chain, Shortlist};
 use super::logprobs::finite_highest;
 use super::nucleus::FactualNucleus;
 use super::processor::Boxed;
@@ -25,8 +26,9 @@ pub struct Pipeline {
     edits: Vec<Boxed>,
     /// 0 when greedy.
     temperature: f32,
-    /// Absent when greedy.
+    /// Absent when greedy, unless there is a chain.
     filters: Option<Filters>,
+    chain: Option<Chain>,
     nucleus: Option<FactualNucleus>,
 }
 
@@ -45,6 +47,7 @@ enum Choice<'a> {
         highest: f32,
     },
     Random(Candidates<'a>),
+    Chained(Shortlist),
     /// By the device, which kept the logits.
     Made(TokenId),
 }
@@ -66,6 +69,7 @@ impl Pipeline {
             when(!params.registered.is_empty(), || KeepsBans(params.registered)),
             when(params.repetition_penalty != 1.0, || Repetition::new(params.repetition_penalty)),
             when(is_set(params.penalty), || Counted::in_output(params.penalty)),
+            params.dry,
             when(!is_greedy && params.temperature != 1.0, || Temperature(params.temperature)),
             when(is_set(params.alpha), || Counted::in_output(params.alpha)),
             when(is_set(params.alpha_source), || {
@@ -80,7 +84,8 @@ impl Pipeline {
             minimum: when(params.min_tokens > 0, || MinLength::new(params.min_tokens, Arc::clone(rules))),
             edits: edits.into_iter().flatten().collect(),
             temperature: if is_greedy { 0.0 } else { params.temperature },
-            filters: (!is_greedy).then_some(params.filters),
+            filters: (!is_greedy || params.chain.is_some()).then_some(params.filters),
+            chain: params.chain,
             nucleus: params.decay.map(|decay| FactualNucleus::new(decay, Arc::clone(rules))),
         }
     }
@@ -136,6 +141,7 @@ impl Pipeline {
             edits,
             temperature: _,
             filters,
+            chain: _,
             nucleus: _,
         } = self;
         let has_processors = !bans.is_empty() || minimum.is_some() || !edits.is_empty();
@@ -149,19 +155,25 @@ impl Pipeline {
         history: History,
     ) -> Result<Distribution<'a>, SamplingError> {
         logits.get_mut(self.vocab_size..).unwrap_or_default().fill(BANNED);
+        let mut chain = self.chain;
         if let Some(guide) = &mut self.guide {
             let allowed = guide.allowed()?;
             guide.favor_answer(logits, &allowed, self.temperature);
             guide.favor_closer(logits, self.temperature);
             scan::mask(logits, allowed.words());
+            // XTC would turn a likely answer, or a call's argument, into a wrong one.
+            chain.iter_mut().for_each(|chain| chain.xtc = chain.xtc.filter(|_| guide.is_free_text(&allowed)));
         }
         let width = logits.len();
         let logprobs = self.alternatives.map(|count| Logprobs::new(logits.to_vec(), count)).transpose()?;
         self.edit(logits, history);
         let highest = finite_highest(logits)?;
-        let choice = match self.filters() {
-            None => Choice::Greedy { logits, highest },
-            Some(filters) => Choice::Random(Candidates::new(logits, highest, filters)),
+        let choice = match (self.filters(), chain) {
+            (None, _) => Choice::Greedy { logits, highest },
+            (Some(filters), None) => Choice::Random(Candidates::new(logits, highest, filters)),
+            (Some(filters), Some(chain)) => {
+                Choice::Chained(chain.shortlist(logits, highest, filters, self.temperature))
+            }
         };
         Ok(Distribution { choice, width, logprobs })
     }
@@ -187,11 +199,12 @@ impl Distribution<'_> {
         Ok(Self { choice: Choice::Made(token), width: 0, logprobs: None })
     }
 
-    /// The token for a roll from [0, 1), which a greedy pipeline ignores.
+    /// The token for a roll from [0, 1). A greedy pipeline needs it only for XTC.
     pub fn pick(&self, roll: f64) -> TokenId {
         match &self.choice {
             Choice::Greedy { logits, highest } => scan::at_least(logits, *highest)[0].0,
             Choice::Random(candidates) => candidates.draw(roll),
+            Choice::Chained(shortlist) => shortlist.draw(roll),
             Choice::Made(token) => *token,
         }
     }
@@ -202,7 +215,7 @@ impl Distribution<'_> {
             Choice::Greedy { logits, .. } => {
                 scan::best(logits, count).into_iter().map(|(token, _)| token).collect()
             }
-            Choice::Random(_) | Choice::Made(_) => Vec::new(),
+            Choice::Random(_) | Choice::Chained(_) | Choice::Made(_) => Vec::new(),
         }
     }
 }

@@ -18,9 +18,17 @@ impl SeededRng {
     /// Uniform in [0, 1).
     pub fn roll(self, position: usize) -> f64 {
         const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
-        (mix(self.0.wrapping_add(GOLDEN_RATIO.wrapping_mul(position as u64 + 1))) >> 11) as f64
-            / (1u64 << 53) as f64
+        uniform(self.0.wrapping_add(GOLDEN_RATIO.wrapping_mul(position as u64 + 1)))
     }
+}
+
+/// For a second decision at the position of `roll`. The two are unrelated.
+pub fn second_roll(roll: f64) -> f64 {
+    uniform(!roll.to_bits())
+}
+
+fn uniform(bits: u64) -> f64 {
+    (mix(bits) >> 11) as f64 / (1u64 << 53) as f64
 }
 
 /// SplitMix64's finaliser. Ours rather than a library's, whose streams may change between versions.
@@ -46,9 +54,7 @@ impl<'a> Candidates<'a> {
             None => (floor > BANNED).then(|| scan::at_least(logits, floor)),
         };
         let candidates = if let Some(listed) = listed {
-            let (ids, mut weights): (_, Vec<_>) = listed.into_iter().unzip();
-            scan::exponentiate(&mut weights, highest);
-            Self { ids: Some(ids), weights: weights.into() }
+            Self::of(listed, highest)
         } else {
             scan::exponentiate(logits, highest);
             Self { ids: None, weights: Cow::Borrowed(logits) }
@@ -59,6 +65,13 @@ impl<'a> Candidates<'a> {
         let kept = nucleus(&candidates.weights, filters.top_p).into_iter();
         let (ids, weights): (_, Vec<_>) =
             kept.map(|(index, weight)| (candidates.id(index as usize), weight)).unzip();
+        Self { ids: Some(ids), weights: weights.into() }
+    }
+
+    /// From tokens in order of id, with their logits.
+    pub fn of(listed: Vec<(TokenId, f32)>, highest: f32) -> Self {
+        let (ids, mut weights): (_, Vec<_>) = listed.into_iter().unzip();
+        scan::exponentiate(&mut weights, highest);
         Self { ids: Some(ids), weights: weights.into() }
     }
 

@@ -55,6 +55,17 @@ fn rows() -> Vec<Row> {
         row("alpha_frequency_src", json!(0.9), greedy, TEXT, "aaaaaa", "bbbbbb"),
         row("alpha_presence_src", json!(2.5), greedy, TEXT, "aaaaaa", "cccccc"),
         row("alpha_src_penalty_end_idx", json!(3), &greedy_with(json!({"alpha_presence_src": 2.5})), TEXT, "cccccc", "bbbbbb"),
+        // The 270 other tokens have -50, which makes the deviation about 6.
+        row("top_n_sigma", json!(0.25), random, DRAWN, "abcd", "ab"),
+        // The expected logit is 1.49, which `b` is nearest to.
+        row("typical_p", json!(0.2), random, DRAWN, "abcd", "b"),
+        row("xtc_probability", json!(1), random, DRAWN, "abcd", "bcd"),
+        row("xtc_threshold", json!(0.05), &random_with(json!({"xtc_probability": 1})), DRAWN, "bcd", "cd"),
+        row("dry_multiplier", json!(0.8), greedy, TEXT, "aaaaaa", "aaaaac"),
+        row("dry_base", json!(1), &greedy_with(json!({"dry_multiplier": 0.8})), TEXT, "aaaaac", "aaaaaa"),
+        row("dry_allowed_length", json!(3), &greedy_with(json!({"dry_multiplier": 5})), TEXT, "aacaad", "aaacaa"),
+        row("dry_penalty_last_n", json!(3), &greedy_with(json!({"dry_multiplier": 5})), TEXT, "aacaad", "aaabaa"),
+        row("dry_sequence_breakers", json!(["a"]), &greedy_with(json!({"dry_multiplier": 5})), TEXT, "aacaad", "aaaaaa"),
         row("logit_bias", json!({"100": 3.5}), greedy, TEXT, "aaaaaa", "dddddd"),
         row("allowed_token_ids", json!([id("d"), id("c")]), greedy, TEXT, "aaaaaa", "cccccc"),
         row("bad_words", json!(["aa", "b"]), greedy, TEXT, "aaaaaa", "acacac"),

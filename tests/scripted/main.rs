@@ -22,6 +22,7 @@ mod images;
 mod library;
 mod life;
 mod limits;
+mod llama_samplers;
 mod metrics;
 mod model;
 mod ollama;

@@ -31,6 +31,7 @@ fn drafts_save_steps_and_change_nothing_whatever_the_controls() {
         json!({"guided_regex": "([a-e]{3,7}xyz)+"}),
         json!({"stop": "ea", "min_tokens": 20}),
         json!({"n": 2}),
+        json!({"top_n_sigma": 1, "typical_p": 0.95, "xtc_probability": 0.5, "dry_multiplier": 0.01}),
         json!({"logits_processors": ["dry"]}),
     ];
     proptest!(seeded(60), |(controls in prop::sample::subsequence(controls, 0..4), seed in 0..1000, max_tokens in 20..60)| {

@@ -11,6 +11,7 @@ mod guide;
 mod images;
 mod lengths;
 mod limits;
+mod llama_samplers;
 mod partings;
 mod request;
 mod retrieval;

@@ -150,7 +150,7 @@ pub fn prepare(
     params.registered.extend(processors);
     if let Search::Beam { .. } = search {
         // The model's default penalty is not the client's wish, so it is dropped, not refused.
-        (params.temperature, params.repetition_penalty) = (0.0, 1.0);
+        (params.temperature, params.repetition_penalty, params.chain) = (0.0, 1.0, None);
         params.logprobs.get_or_insert(0);
     }
 

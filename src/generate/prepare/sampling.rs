@@ -28,6 +28,7 @@ impl SamplingControls {
             ("alpha_presence", is_set(self.alpha_presence)),
             ("alpha_frequency_src", is_set(self.alpha_frequency_src)),
             ("alpha_presence_src", is_set(self.alpha_presence_src)),
+            ("dry_multiplier", self.has_dry()),
             ("logit_bias", self.logit_bias.as_ref().is_some_and(|bias| !bias.is_empty())),
             ("logits_processors", self.logits_processors.as_ref().is_some_and(|list| !list.is_empty())),
         ];
@@ -35,6 +36,7 @@ impl SamplingControls {
     }
 
     pub(super) fn resolve(self, preparation: &mut Preparation) -> Result<SamplingParams> {
+        let (chain, dry) = (self.chain()?, self.dry(preparation)?);
         // No `..` here: a field that is declared and not used must not compile quietly.
         let Self {
             temperature,
@@ -51,6 +53,15 @@ impl SamplingControls {
             alpha_src_penalty_end_idx,
             lambda_decay,
             omega_bound,
+            top_n_sigma: _,
+            typical_p: _,
+            xtc_probability: _,
+            xtc_threshold: _,
+            dry_multiplier: _,
+            dry_base: _,
+            dry_allowed_length: _,
+            dry_penalty_last_n: _,
+            dry_sequence_breakers: _,
             logit_bias,
             allowed_token_ids,
             bad_words,
@@ -75,6 +86,8 @@ impl SamplingControls {
             bad_words,
             logit_bias: preparation.bias(logit_bias.unwrap_or_default())?,
             registered,
+            chain,
+            dry,
             penalty: Penalty {
                 frequency: number("frequency_penalty", frequency_penalty, 0.0, -2.0..=2.0)?,
                 presence: number("presence_penalty", presence_penalty, 0.0, -2.0..=2.0)?,

@@ -16,7 +16,7 @@ pub use allowed_tokens::AllowedTokens;
 pub use bad_words::BadWords;
 pub use bias::Bias;
 pub use counted::Counted;
-pub use dry::Dry;
+pub use dry::{Dry, DrySettings};
 pub use keeps_bans::KeepsBans;
 pub use min_length::MinLength;
 pub use no_repeat_ngram::NoRepeatNgram;
