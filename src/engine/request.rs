@@ -74,8 +74,8 @@ impl PromptInput {
 
 #[derive(Clone, Copy)]
 pub enum Search {
-    /// Choice `i` of each prompt is seeded with `seed + i`.
-    Sample { choices: usize, seed: Option<i64> },
+    /// Each choice has a seed of its own, which follows from this one.
+    Sample { choices: usize, seed: i64 },
     /// Needs a greedy pipeline that takes logprobs. A search that `is_open_ended` has no real limit
     /// on its length, and stops once no live beam scores better than the ended ones.
     Beam { width: usize, length_penalty: f32, is_open_ended: bool },

@@ -85,7 +85,7 @@ pub struct SamplingControls {
 pub struct OutputControls {
     /// How many choices to write for each prompt, or the width of a beam search; 1 to 128.
     pub n: Option<i64>,
-    /// Makes sampling repeatable; -1 is random.
+    /// Makes sampling repeatable; -1 is random. Send a reply's seed to get that reply again.
     pub seed: Option<i64>,
     /// Searches for the n likeliest texts in place of sampling. It cannot be streamed.
     pub use_beam_search: Option<bool>,

@@ -17,6 +17,8 @@ pub struct Header {
     pub fingerprint: String,
     /// In Unix seconds.
     pub created: i64,
+    /// The request's, or the one that was chosen for it.
+    pub seed: i64,
     /// Over all prompts.
     pub choices: usize,
     /// The parts of the request that have no effect.

@@ -10,7 +10,7 @@ use super::transfer::Transfer;
 use crate::chat::tools::{Tool, ToolChoice};
 use crate::chat::{Conversation, Ending};
 use crate::grammar::Constraint;
-use crate::sampling::Boxed;
+use crate::sampling::{Boxed, random_seed};
 
 pub struct Request {
     /// Names the request in the log.
@@ -18,6 +18,8 @@ pub struct Request {
     pub input: Input,
     pub sampling: SamplingControls,
     pub output: OutputControls,
+    /// For when `output` has none. It is drawn early, since a stream may begin before it is prepared.
+    pub spare_seed: i64,
     /// A Rust program's own processors. They run after those that `sampling` names.
     pub processors: Vec<Boxed>,
     pub constraint: Option<Constraint>,
@@ -47,6 +49,11 @@ pub struct Request {
 }
 
 impl Request {
+    /// The one that its reply reports.
+    pub fn seed(&self) -> i64 {
+        self.output.seed.filter(|&seed| seed != -1).unwrap_or(self.spare_seed)
+    }
+
     /// With every control at its default.
     pub fn new(id: String, input: Input) -> Self {
         Self {
@@ -54,6 +61,7 @@ impl Request {
             input,
             sampling: SamplingControls::default(),
             output: OutputControls::default(),
+            spare_seed: random_seed(),
             processors: Vec::new(),
             constraint: None,
             finish_in_budget: false,

@@ -54,7 +54,7 @@ impl Model {
     pub fn generate(&self, request: Request) -> Result<Reply, Error> {
         let (request, names) = request.into_core()?;
         let (_, stream) = self.submit(request, names)?;
-        let mut reply = Reply { ignored: stream.ignored().to_vec(), ..Reply::default() };
+        let mut reply = Reply { ignored: stream.ignored().to_vec(), seed: stream.seed(), ..Reply::default() };
         for event in stream {
             reply.add(event?);
         }

@@ -14,6 +14,8 @@ pub struct Reply {
     pub usage: Usage,
     /// The parts of the request that had no effect.
     pub ignored: Vec<String>,
+    /// The seed that gives this reply again, also if the request had none.
+    pub seed: i64,
 }
 
 /// One of a reply's answers.

@@ -14,6 +14,7 @@ pub struct Stream {
     generation: Generation,
     names: FieldNames,
     ignored: Vec<String>,
+    seed: i64,
     /// The rest of the latest token's events.
     pending: VecDeque<Event>,
 }
@@ -21,12 +22,17 @@ pub struct Stream {
 impl Stream {
     pub(super) fn new(header: &Header, generation: Generation, names: FieldNames) -> Self {
         let ignored = header.ignored.iter().map(|field| names.path(field)).collect();
-        Self { generation, names, ignored, pending: VecDeque::new() }
+        Self { generation, names, ignored, seed: header.seed, pending: VecDeque::new() }
     }
 
     /// The parts of the request that have no effect.
     pub fn ignored(&self) -> &[String] {
         &self.ignored
+    }
+
+    /// The seed that gives this reply again, also if the request had none.
+    pub fn seed(&self) -> i64 {
+        self.seed
     }
 
     /// Waits for the next event, on any async runtime. No event is lost if the future is dropped.

@@ -11,6 +11,7 @@ mod processors;
 mod registry;
 mod sampler;
 mod scan;
+mod seed;
 #[cfg(test)]
 mod tests;
 
@@ -23,6 +24,7 @@ pub use processor::{Boxed, History, LogitsProcessor};
 pub use processors::{Dry, DrySettings};
 pub use registry::{Invocation, Registry};
 pub use sampler::SeededRng;
+pub use seed::random_seed;
 
 /// Why no token could be chosen.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

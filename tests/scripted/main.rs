@@ -31,6 +31,7 @@ mod preparation;
 mod processors;
 mod reasoning;
 mod released;
+mod replay;
 mod replies;
 mod responses;
 mod retrieval;

@@ -126,7 +126,7 @@ impl Rig {
             text: Arc::clone(&TEXT),
             search: match job.beams {
                 true => Search::Beam { width: job.choices, length_penalty: 1.0, is_open_ended: false },
-                false => Search::Sample { choices: job.choices, seed: Some(1) },
+                false => Search::Sample { choices: job.choices, seed: 1 },
             },
             prompt_logprobs: job.scored.then_some(1),
             priority: job.priority,

@@ -22,6 +22,7 @@ pub async fn answer(model: &Model, options: &RunOptions, question: Question<'_>)
     let reply = printed.map_err(|error| in_flags(options, error))?;
     Ok(Answer {
         text: reply.text().to_owned(),
+        seed: Some(reply.seed),
         tokens: reply.usage.completion_tokens,
         is_cut_short: reply.choices.iter().any(|choice| choice.finish == Finish::Length),
     })
@@ -48,7 +49,7 @@ async fn print_text(model: &Model, options: &RunOptions, request: Request) -> Re
         reply.add(event);
     }
     printer.finish()?;
-    Ok(reply)
+    Ok(Reply { seed: stream.seed(), ..reply })
 }
 
 async fn print_json(
@@ -72,7 +73,7 @@ async fn print_json(
         writer.push(events);
     }
     write!(io::stdout(), "{}", writer.whole())?;
-    Ok(reply)
+    Ok(Reply { seed: stream.seed(), ..reply })
 }
 
 fn in_flags(options: &RunOptions, error: anyhow::Error) -> anyhow::Error {

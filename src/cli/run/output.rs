@@ -16,6 +16,8 @@ pub struct Answer {
     pub text: String,
     pub tokens: usize,
     pub is_cut_short: bool,
+    /// Absent if a server does not say.
+    pub seed: Option<i64>,
 }
 
 impl Printer {

@@ -52,6 +52,7 @@ impl Remote {
             printer: Printer::default(),
             text: String::new(),
             tokens: 0,
+            seed: None,
             finishes: Vec::new(),
         };
         response
@@ -139,6 +140,7 @@ struct Reading<'a> {
     /// Of the first choice.
     text: String,
     tokens: usize,
+    seed: Option<i64>,
     finishes: Vec<String>,
 }
 
@@ -182,6 +184,7 @@ impl Reading<'_> {
             }
             self.finishes.extend(choice["finish_reason"].as_str().map(str::to_owned));
         }
+        self.seed = reply["seed"].as_i64();
         self.tokens =
             reply["usage"]["completion_tokens"].as_u64().map_or(self.tokens, |count| count as usize);
         Ok(())
@@ -194,6 +197,6 @@ impl Reading<'_> {
     fn finish(self) -> Result<Answer> {
         self.printer.finish()?;
         let is_cut_short = self.finishes.iter().any(|reason| reason == "length");
-        Ok(Answer { text: self.text, tokens: self.tokens, is_cut_short })
+        Ok(Answer { text: self.text, tokens: self.tokens, seed: self.seed, is_cut_short })
     }
 }

@@ -43,14 +43,15 @@ impl Session {
     /// Prints the answer, and returns a line about its speed. If this is dropped or fails, the turn is forgotten.
     pub async fn answer(&mut self, message: &str) -> Result<String> {
         let (question, start) = (self.question(message), Instant::now());
-        let Answer { text, tokens, is_cut_short } = match &self.source {
+        let Answer { text, tokens, is_cut_short, seed } = match &self.source {
             Source::Local(model) => local::answer(model, &self.options, question).await?,
             Source::Remote(remote) => remote.answer(&self.options, question).await?,
         };
         writeln!(io::stdout())?;
         self.history.push((message.to_owned(), text));
         let note = if is_cut_short { "; out of tokens" } else { "" };
-        Ok(format!("{tokens} tokens in {:.1} s{note}", start.elapsed().as_secs_f64()))
+        let seed = seed.map(|seed| format!("; seed {seed}")).unwrap_or_default();
+        Ok(format!("{tokens} tokens in {:.1} s{note}{seed}", start.elapsed().as_secs_f64()))
     }
 
     fn question<'a>(&'a self, message: &'a str) -> Question<'a> {

@@ -101,6 +101,8 @@ impl MessageWriter {
             content: Vec::new(),
             ending: Ending::default(),
             usage: Usage::default(),
+            system_fingerprint: header.fingerprint,
+            seed: header.seed,
             kv_transfer_params: None,
         };
         let outbox = Outbox(settings.is_streamed.then(Vec::new));

@@ -21,6 +21,10 @@ pub struct Message {
     #[serde(flatten)]
     pub ending: Ending,
     pub usage: Usage,
+    /// Changes with the version, the weights, their quantization and the kernels, as seeded replies may.
+    pub system_fingerprint: String,
+    /// The request's, or the one that the server chose. Send it back to get this reply again.
+    pub seed: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kv_transfer_params: Option<Offer>,
 }

@@ -123,6 +123,7 @@ impl<B: Buffer> ChoiceWriter<B> {
             usage: None,
             service_tier: (),
             system_fingerprint: header.fingerprint.clone(),
+            seed: header.seed,
             kv_transfer_params: None,
             prompt_progress: None,
             prompt: None,

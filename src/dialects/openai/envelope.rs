@@ -25,6 +25,8 @@ pub struct Envelope<F> {
     pub service_tier: (),
     /// Changes with the version, the weights, their quantization and the kernels, as seeded replies may.
     pub system_fingerprint: String,
+    /// The request's, or the one that the server chose. Send it back to get this reply again.
+    pub seed: i64,
     pub kv_transfer_params: Option<Offer>,
     /// With return_progress, in the chunks that come while their choice's prompt is read.
     #[serde(skip_serializing_if = "Option::is_none")]

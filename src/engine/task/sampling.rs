@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::assignment::Assignment;
 use super::sequence::Sequence;
-use super::state::{Mode, Task, rng};
+use super::state::{Mode, Task};
 use crate::engine::failure::contained;
 use crate::engine::request::{Event, Output, Search};
 use crate::engine::scheduler::DECODE_GAP;
 use crate::model::Best;
-use crate::sampling::{Distribution, Logprobs, SamplingError};
+use crate::sampling::{Distribution, Logprobs, SamplingError, SeededRng};
 use crate::text::TokenId;
 
 /// A row of the batch that wants logits.
@@ -124,13 +124,13 @@ impl Task {
     /// The task of a later choice of the same prompt.
     fn sibling(&self, offset: usize, sequences: Vec<Sequence>) -> Self {
         let (rank, search) = (self.rank.sibling(offset), self.assignment.request.search);
-        let seed = if let Search::Sample { seed, .. } = search { seed } else { None };
+        let seed = if let Search::Sample { seed, .. } = search { seed } else { 0 };
         Self {
             rank,
             assignment: Arc::clone(&self.assignment),
             chain: self.chain,
             sequences,
-            mode: Mode::Sample(rng(seed, rank.choice % search.choices())),
+            mode: Mode::Sample(SeededRng::of_choice(seed, rank.choice, search.choices())),
             reading: None,
             has_ended: false,
         }

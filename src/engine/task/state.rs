@@ -45,7 +45,9 @@ impl Task {
     pub fn new(rank: Rank, assignment: Assignment, info: &ModelInfo) -> (Self, NewTask) {
         let Assignment { request, prompt, .. } = &assignment;
         let (mode, kind) = match request.search {
-            Search::Sample { seed, choices } => (Mode::Sample(rng(seed, 0)), Kind::Sample { choices }),
+            Search::Sample { seed, choices } => {
+                (Mode::Sample(SeededRng::of_choice(seed, rank.choice, choices)), Kind::Sample { choices })
+            }
             Search::Beam { width, length_penalty, .. } => {
                 (Mode::Beams(BeamSearch::new(width, length_penalty)), Kind::Beams { width })
             }
@@ -159,8 +161,4 @@ impl Task {
         forks.extend((!report.has_ended).then_some(self));
         (report, forks)
     }
-}
-
-pub(super) fn rng(seed: Option<i64>, choice: usize) -> SeededRng {
-    SeededRng::new(seed.map_or_else(rand::random, |seed| seed.wrapping_add(choice as i64).cast_unsigned()))
 }

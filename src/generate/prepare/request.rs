@@ -52,12 +52,14 @@ pub fn prepare(
     mut ticket: Ticket,
     request: Request,
 ) -> Result<Prepared> {
+    let seed = request.seed();
     // No `..` in these: a field that is declared and not used must not compile quietly.
     let Request {
         id,
         input,
         sampling,
         output,
+        spare_seed: _,
         processors,
         constraint,
         finish_in_budget,
@@ -76,7 +78,7 @@ pub fn prepare(
     } = request;
     let OutputControls {
         n,
-        seed,
+        seed: _,
         use_beam_search,
         length_penalty,
         max_tokens,
@@ -118,7 +120,7 @@ pub fn prepare(
         if length_penalty != 1.0 {
             preparation.ignore("length_penalty");
         }
-        Search::Sample { choices, seed: seed.filter(|&seed| seed != -1) }
+        Search::Sample { choices, seed }
     };
 
     let min_tokens = within(Field::MinTokens, min_tokens.unwrap_or(0), 0..)? as usize;
@@ -165,6 +167,7 @@ pub fn prepare(
         model: model.name().to_owned(),
         fingerprint: model.fingerprint.clone(),
         created: chrono::Utc::now().timestamp(),
+        seed,
         choices: prompts.len() * choices,
         ignored: preparation.ignored,
         text: Arc::clone(&text),
@@ -198,6 +201,7 @@ pub fn foresee(model: &Foreseen, request: &Request) -> Header {
         model: model.name.clone(),
         fingerprint: model.fingerprint.clone(),
         created: chrono::Utc::now().timestamp(),
+        seed: request.seed(),
         choices: 1,
         ignored: Vec::new(),
         text: Arc::new(TextRules::new(Arc::new(Tokenizer::empty()), Vec::new())),

@@ -186,6 +186,8 @@ impl ResponseWriter {
             settings,
             temperature: header.temperature,
             top_p: header.top_p,
+            system_fingerprint: header.fingerprint,
+            seed: header.seed,
             output: Vec::new(),
             kv_transfer_params: None,
         };

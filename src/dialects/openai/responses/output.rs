@@ -25,6 +25,10 @@ pub struct Response {
     pub temperature: f32,
     /// The request's, or else the model's default.
     pub top_p: f32,
+    /// Changes with the version, the weights, their quantization and the kernels, as seeded replies may.
+    pub system_fingerprint: String,
+    /// The request's, or the one that the server chose. Send it back to get this reply again.
+    pub seed: i64,
     pub output: Vec<Item>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kv_transfer_params: Option<Offer>,
