@@ -52,12 +52,12 @@ mod simd;
 mod text;
 
 pub use cli::Sconce;
-pub use generate::{ErrorKind, OutputControls, SamplingControls, Usage};
+pub use generate::{ErrorKind, OnLoop, OutputControls, SamplingControls, Usage};
 pub use library::{
     Choice, Constraint, Error, Event, Finish, Message, Model, ModelBuilder, Quantization, Reply, Request,
     Stream, Token, Tool, ToolCall, ToolChoice,
 };
-pub use sampling::{History, LogitsProcessor, ProcessorArgs};
+pub use sampling::{History, LogitsProcessor, ProcessorArgs, Verdict};
 
 /// For this crate's own tests, benchmarks and examples. It is not part of the API, and changes freely.
 #[doc(hidden)]

@@ -54,6 +54,10 @@ impl ChannelSplitter {
         }
     }
 
+    pub fn is_in_reasoning(&self) -> bool {
+        self.state == State::Reasoning
+    }
+
     pub fn push(&mut self, text: &str) -> Split {
         let text = std::mem::take(&mut self.held) + text;
         let (mut text, mut split) = (text.as_str(), Split::default());

@@ -56,6 +56,10 @@ impl ReasoningSplitter {
         Self { markers, state, held: String::new(), drops_first_space: false, is_exact: false }
     }
 
+    pub fn is_in_reasoning(&self) -> bool {
+        self.state == State::Reasoning
+    }
+
     pub fn push(&mut self, text: &str) -> Split {
         let [opener, closer] = self.markers;
         let text = std::mem::take(&mut self.held) + text;

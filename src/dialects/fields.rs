@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use super::body::Body;
 use super::constraints::{self, Format};
 use super::error::{Result, require};
+use super::withdrawn::WithdrawnField;
 use crate::generate::{FieldNames, Input, Offer, OutputControls, Request, Transfer};
 
 /// Every chunk of a stream repeats the id.
@@ -58,7 +59,7 @@ pub fn read(body: &mut Body, route: Route) -> Result<(Request, FieldNames)> {
     let Route { id_prefix, input, mut names, max_tokens: own_limit, format } = route;
     let (mut output, aliases): (OutputControls, AliasFields) = (body.read()?, body.read()?);
     let QueueFields { priority, request_id, cache_salt, kv_transfer_params } = body.read()?;
-    let sampling = body.read()?;
+    let (sampling, WithdrawnField { return_withdrawn }) = (body.read()?, body.read()?);
     let id = id(body, request_id)?;
     require!(
         !body.has("chat_template"),
@@ -82,6 +83,7 @@ pub fn read(body: &mut Body, route: Route) -> Result<(Request, FieldNames)> {
         output,
         constraint,
         finish_in_budget: constraints.finish_in_budget,
+        reports_withdrawn: return_withdrawn == Some(true),
         priority: priority.unwrap_or(0),
         cache_salt,
         transfer,

@@ -18,6 +18,7 @@ mod schemas;
 pub mod systemone;
 mod tokenizing;
 mod tool_choice;
+mod withdrawn;
 
 pub use self::body::{Body, Ids};
 pub use self::error::ApiError;

@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::constraints::ConstraintFields;
 use super::fields::{AliasFields, ModelField, QueueFields};
+use super::withdrawn::WithdrawnField;
 use crate::generate::{OutputControls, SamplingControls};
 
 /// Gives the schema of each field in one struct.
@@ -18,6 +19,7 @@ pub const GENERATING: &[Group] = &[
     fields::<AliasFields>,
     fields::<ConstraintFields>,
     fields::<QueueFields>,
+    fields::<WithdrawnField>,
 ];
 
 pub fn request(name: &str, properties: Map<String, Value>, required: &[&str]) -> (String, Value) {

@@ -26,7 +26,7 @@ pub use self::disk::{DiskOptions, DiskStats, EntryFormat};
 pub use self::failure::{Failure, contained};
 pub use self::handle::Engine;
 pub use self::images::ImageTile;
-pub use self::request::{Event, Finish, Output, Prompt, PromptInput, Request, Search};
+pub use self::request::{Cause, Event, Finish, Output, Prompt, PromptInput, Request, Search, Withdrawal};
 pub use self::scheduler::{Key, Limits, PoolName, Stats};
 pub use self::speculation::Speculation;
 pub use self::stepper::Stepper;

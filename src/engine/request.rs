@@ -27,6 +27,8 @@ pub struct Prompt {
     pub max_tokens: usize,
     /// Positions at which a later prompt is likely to part from this one, which are worth a checkpoint.
     pub likely_partings: Vec<usize>,
+    /// The tokens that token healing took out of `input`. The model goes on with their text.
+    pub healed: Vec<TokenId>,
 }
 
 #[derive(Clone)]
@@ -117,8 +119,10 @@ pub enum Event {
 }
 
 /// One step of a choice.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Output {
+    /// What stood in this token's place before, oldest first.
+    pub withdrawn: Vec<Withdrawal>,
     /// Absent only when a choice ends without generating anything.
     pub token: Option<TokenId>,
     pub score: Option<Scored>,
@@ -131,4 +135,18 @@ pub struct Output {
 pub enum Finish {
     Stop(Stop),
     Length,
+}
+
+/// Text that a rewind took back before it was sent.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Withdrawal {
+    pub text: String,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    Loop,
+    Processor,
+    BannedString,
 }

@@ -1,9 +1,9 @@
 //! Splits one choice's text into reasoning, text and tool calls, as it arrives.
 
-use super::event::{Delta, Finish};
+use super::event::{Delta, Finish, Withdrawn};
 use crate::chat::tools::{CallParser, Piece, ToolFormat};
 use crate::chat::{ChannelSplitter, ReasoningSplitter, Split};
-use crate::engine::{self, Output};
+use crate::engine::{self, Output, Withdrawal};
 use crate::text::Stop;
 
 /// Takes the reasoning out of a reply.
@@ -22,16 +22,30 @@ pub struct ChoiceReader {
     calls_closed: usize,
     pub tokens: usize,
     pub reasoning_tokens: usize,
+    pub reports_withdrawn: bool,
+    /// How many were given out of the answer, and of the reasoning.
+    characters: [usize; 2],
 }
 
 impl ChoiceReader {
     pub fn new(reasoning: Splitter, calls: Option<(CallParser, &'static ToolFormat)>) -> Self {
-        Self { reasoning, calls, calls_opened: 0, calls_closed: 0, tokens: 0, reasoning_tokens: 0 }
+        Self {
+            reasoning,
+            calls,
+            calls_opened: 0,
+            calls_closed: 0,
+            tokens: 0,
+            reasoning_tokens: 0,
+            reports_withdrawn: false,
+            characters: [0; 2],
+        }
     }
 
-    pub fn read(&mut self, Output { token, score, text, finish }: Output) -> Vec<Delta> {
-        let mut deltas = Vec::from_iter(token.map(|id| Delta::Token { id, score }));
-        self.tokens += deltas.len();
+    pub fn read(&mut self, Output { withdrawn, token, score, text, finish }: Output) -> Vec<Delta> {
+        let withdrawn = withdrawn.into_iter().filter(|_| self.reports_withdrawn);
+        let mut deltas = Vec::from_iter(withdrawn.map(|withdrawal| self.place(withdrawal)));
+        deltas.extend(token.map(|id| Delta::Token { id, score }));
+        self.tokens += usize::from(token.is_some());
         let split = match &mut self.reasoning {
             Splitter::Leading(splitter) => splitter.push(&text),
             Splitter::Channels(splitter) => splitter.push(&text),
@@ -40,7 +54,21 @@ impl ChoiceReader {
         if let Some(finish) = finish {
             self.finish(finish, &mut deltas);
         }
+        for delta in &deltas {
+            if let Delta::Text(text) | Delta::Reasoning(text) = delta {
+                self.characters[usize::from(matches!(delta, Delta::Reasoning(_)))] += text.chars().count();
+            }
+        }
         deltas
+    }
+
+    fn place(&self, Withdrawal { text, cause }: Withdrawal) -> Delta {
+        let is_reasoning = match &self.reasoning {
+            Splitter::Leading(splitter) => splitter.is_in_reasoning(),
+            Splitter::Channels(splitter) => splitter.is_in_reasoning(),
+        };
+        let offset = self.characters[usize::from(is_reasoning)];
+        Delta::Withdrawn(Withdrawn { text, reason: cause, is_reasoning, offset })
     }
 
     /// Gives out the text that was held back because it might have been the start of a marker.
@@ -49,7 +77,8 @@ impl ChoiceReader {
             engine::Finish::Stop(Stop::String(stop)) => Some(stop.as_str()),
             _ => None,
         };
-        let is_cut_short = stop_string.is_some() || finish == engine::Finish::Length;
+        let is_cut_short = stop_string.is_some()
+            || matches!(finish, engine::Finish::Length | engine::Finish::Stop(Stop::Loop));
         let split = match &mut self.reasoning {
             Splitter::Leading(splitter) => splitter.finish(stop_string),
             Splitter::Channels(splitter) => splitter.finish(is_cut_short),

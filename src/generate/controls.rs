@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 
 use crate::json::OneOrMany;
 use crate::sampling::Invocation;
+use crate::text::OnLoop;
 
 /// The controls that edit the logits and pick the token. `None` leaves a control at its default.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -71,6 +72,17 @@ pub struct SamplingControls {
     pub allowed_token_ids: Option<Vec<u32>>,
     /// Words that may not be written, with or without a leading space.
     pub bad_words: Option<Vec<String>>,
+    /// Phrases that never appear, in any letter case. The model goes back to where one began, and chooses again.
+    pub banned_strings: Option<Vec<String>>,
+    /// What to do when the output keeps repeating a passage: continue, stop, or rewind and take another way.
+    #[schemars(with = "Option<String>", extend("enum" = ["continue", "stop", "rewind", null]))]
+    pub on_loop: Option<OnLoop>,
+    /// Closes the model's reasoning after this many tokens of it.
+    pub thinking_budget: Option<i64>,
+    /// A sentence to end the reasoning with, when it is closed early.
+    pub thinking_budget_message: Option<String>,
+    /// Goes on from a prompt that ends inside a word as if the word had been tokenized whole.
+    pub token_healing: Option<bool>,
     /// Compiled-in processors, such as dry or no_repeat_ngram: a name, or {"qualname", "args", "kwargs"}.
     #[serde(default, deserialize_with = "invocations")]
     #[schemars(with = "Option<Vec<Value>>", !default)]

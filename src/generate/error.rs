@@ -107,7 +107,9 @@ impl Error {
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         let kind = match failure {
-            Failure::Sampling(SamplingError::NoValidToken) => ErrorKind::NoValidToken,
+            Failure::Sampling(SamplingError::NoValidToken | SamplingError::NoWayOn(_)) => {
+                ErrorKind::NoValidToken
+            }
             Failure::Sampling(SamplingError::Grammar(_)) => ErrorKind::Invalid,
             Failure::EngineStopped => ErrorKind::Unavailable,
             _ => ErrorKind::Internal,

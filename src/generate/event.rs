@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::error::Field;
 use super::transfer::Offer;
+use crate::engine::Cause;
 use crate::sampling::Scored;
 use crate::text::{Stop, TextRules, TokenId};
 
@@ -87,8 +88,21 @@ pub enum Delta {
     },
     /// More of the latest call's arguments, as JSON text.
     CallArguments(String),
+    /// Only if the request asks for it.
+    Withdrawn(Withdrawn),
     /// The last of each choice.
     Finish(Finish),
+}
+
+/// Text that a rewind took back. It is in no other event.
+#[derive(Clone)]
+pub struct Withdrawn {
+    pub text: String,
+    pub reason: Cause,
+    /// Whether it stood in the reasoning, or else in the answer.
+    pub is_reasoning: bool,
+    /// How many characters of that came before it.
+    pub offset: usize,
 }
 
 /// A prompt that the model has read.

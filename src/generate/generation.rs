@@ -12,6 +12,7 @@ use super::queue::Ticket;
 use super::record::Record;
 use super::transfer::{TransferRole, offer, pull};
 use crate::engine::{self, Output, PromptInput};
+use crate::text::TokenId;
 
 /// What one logprob takes while a reply is put together.
 const SCORE_BYTES: usize = 150;
@@ -38,6 +39,8 @@ pub struct Generation {
     role: TransferRole,
     keeps_scores: bool,
     prompts: Vec<PromptInput>,
+    /// For each prompt, the tokens that healing took off. They still count as the prompt's.
+    healed: Vec<Vec<TokenId>>,
     choices_per_prompt: usize,
     read_prompts: BTreeMap<usize, Arc<ReadPrompt>>,
     /// What each choice starts from.
@@ -57,7 +60,9 @@ impl Prepared {
     pub fn start(self) -> Result<(Header, Generation)> {
         let Self { model, mut ticket, request, header, reader, role, keeps_scores } = self;
         let prompts = Vec::from_iter(request.prompts.iter().map(|prompt| prompt.input.clone()));
-        let prompt_tokens = prompts.iter().map(PromptInput::rows).sum::<usize>();
+        let healed = Vec::from_iter(request.prompts.iter().map(|prompt| prompt.healed.clone()));
+        let prompt_tokens =
+            prompts.iter().map(PromptInput::rows).chain(healed.iter().map(Vec::len)).sum::<usize>();
         let choices_per_prompt = request.search.choices();
         ticket.enter(prompts.len())?;
         ticket.hold(prompts.iter().map(PromptInput::bytes).sum())?;
@@ -81,6 +86,7 @@ impl Prepared {
             role,
             keeps_scores,
             prompts,
+            healed,
             choices_per_prompt,
             read_prompts: BTreeMap::new(),
             fresh_reader: reader,
@@ -101,8 +107,8 @@ impl Generation {
                 Ok(self.progress(prompt, admitted, cached_tokens, read_tokens))
             }
             Some(engine::Event::PromptRead { prompt, admitted, cached_tokens, scores }) => {
-                let input = &self.prompts[prompt];
-                let (tokens, len) = (input.tokens().to_vec(), input.rows());
+                let tokens = [self.prompts[prompt].tokens(), &self.healed[prompt]].concat();
+                let len = self.prompt_len(prompt);
                 self.ticket.advance();
                 self.record.prompt_read(len, cached_tokens, admitted);
                 self.read_prompts.insert(prompt, Arc::new(ReadPrompt { tokens, len, cached_tokens, scores }));
@@ -119,6 +125,10 @@ impl Generation {
         Some(outcome)
     }
 
+    fn prompt_len(&self, prompt: usize) -> usize {
+        self.prompts[prompt].rows() + self.healed[prompt].len()
+    }
+
     fn progress(
         &mut self,
         prompt: usize,
@@ -126,7 +136,7 @@ impl Generation {
         cached_tokens: usize,
         read_tokens: usize,
     ) -> Vec<Event> {
-        let (choice, len) = (prompt * self.choices_per_prompt, self.prompts[prompt].rows());
+        let (choice, len) = (prompt * self.choices_per_prompt, self.prompt_len(prompt));
         let cache_write_tokens = self.cache_writes(len, cached_tokens);
         let progress = PromptProgress {
             choice,

@@ -32,7 +32,7 @@ pub use self::blocking::block_on;
 pub use self::controls::{OutputControls, SamplingControls};
 pub use self::decision::{Alternative, Decided, Decision, Odds, Question, QuestionKind};
 pub use self::error::{Error, ErrorKind, Field, Overflow};
-pub use self::event::{Delta, Event, Finish, Header, PromptProgress, ReadPrompt, Usage};
+pub use self::event::{Delta, Event, Finish, Header, PromptProgress, ReadPrompt, Usage, Withdrawn};
 pub use self::generation::{Generation, Prepared};
 pub use self::images::{Image, ImageHost, ImageOptions, ImageSource};
 pub use self::loaded::{
@@ -58,3 +58,5 @@ pub use self::task::ModelTask;
 pub use self::transfer::{
     BLOCKS_ROUTE, Claim, ClaimError, FrameReader, Offer, Transfer, TransferOptions, frame, supply,
 };
+pub use crate::engine::Cause;
+pub use crate::text::OnLoop;

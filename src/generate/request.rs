@@ -36,6 +36,8 @@ pub struct Request {
     pub prompt_logprobs: Option<i64>,
     /// Whether the reply will list the prompts' tokens, which is limited.
     pub lists_prompts: bool,
+    /// Whether the text that a rewind takes back is reported.
+    pub reports_withdrawn: bool,
     /// Whether events are passed on as they come. Otherwise their scores count against the queue's memory.
     pub is_streamed: bool,
     /// Whether a stream keeps its scores to send them again at its end, so that they count all the same.
@@ -70,6 +72,7 @@ impl Request {
             logprobs: None,
             prompt_logprobs: None,
             lists_prompts: false,
+            reports_withdrawn: false,
             is_streamed: false,
             repeats_scores: false,
             priority: 0,

@@ -13,6 +13,7 @@ use super::models::Models;
 use super::queue::{Queue, Ticket};
 use crate::model::Workers;
 use crate::sampling::Registry;
+use crate::text::OnLoop;
 
 #[derive(Default)]
 pub struct ServerOptions {
@@ -22,6 +23,8 @@ pub struct ServerOptions {
     pub images: ImageOptions,
     /// The processors that requests can ask for by name.
     pub registry: Registry,
+    /// For requests that do not say.
+    pub on_loop: OnLoop,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,12 +59,15 @@ pub struct Server {
     pub(super) limits: Limits,
     pub(super) images: ImageReader,
     pub(super) registry: Registry,
+    pub(super) on_loop: OnLoop,
     queue: Arc<Queue>,
     is_closed: AtomicBool,
 }
 
 impl Server {
-    pub fn new(ServerOptions { threads, limits, images, registry }: ServerOptions) -> anyhow::Result<Self> {
+    pub fn new(
+        ServerOptions { threads, limits, images, registry, on_loop }: ServerOptions,
+    ) -> anyhow::Result<Self> {
         let workers = start_workers(threads)?;
         Ok(Self {
             models: Models::new(Arc::clone(&workers)),
@@ -69,6 +75,7 @@ impl Server {
             limits,
             images: ImageReader::new(images),
             registry,
+            on_loop,
             queue: Queue::new(limits.queue_prompts, limits.queue_bytes),
             is_closed: AtomicBool::new(false),
         })

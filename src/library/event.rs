@@ -63,7 +63,7 @@ impl Event {
             generate::Event::Usage(usage) => return Some(Self::Usage(*usage)),
         };
         Some(match delta {
-            Delta::Start(_) => return None,
+            Delta::Start(_) | Delta::Withdrawn(_) => return None,
             Delta::Token { id, score } => {
                 let (logprob, alternatives) =
                     score.as_ref().map(|score| (score.logprob, score.top.clone())).unzip();

@@ -2,6 +2,8 @@
 
 mod arguments;
 mod chain;
+mod detour;
+mod healing;
 mod logprobs;
 mod nucleus;
 mod params;
@@ -17,11 +19,13 @@ mod tests;
 
 pub use arguments::{ProcessorArgs, ServedVocabulary};
 pub use chain::{Chain, Xtc};
+pub use detour::Detour;
+pub use healing::{Healing, MOST_HEALED_TOKENS};
 pub use logprobs::{Logprobs, Scored};
 pub use params::{Filters, NucleusDecay, Penalty, SamplingParams};
 pub use pipeline::{Distribution, Pipeline};
-pub use processor::{Boxed, History, LogitsProcessor};
-pub use processors::{Dry, DrySettings};
+pub use processor::{Boxed, History, LogitsProcessor, Verdict};
+pub use processors::{Dry, DrySettings, ThinkingBudget};
 pub use registry::{Invocation, Registry};
 pub use sampler::SeededRng;
 pub use seed::random_seed;
@@ -31,6 +35,8 @@ pub use seed::random_seed;
 pub enum SamplingError {
     #[error("the request's constraints and bans together leave no token to choose")]
     NoValidToken,
+    #[error("no way on was found: whatever the model may write here is withdrawn by {0}")]
+    NoWayOn(&'static str),
     #[error("the logits are not finite: the model or its input overflowed")]
     NotFinite,
     #[error(transparent)]

@@ -2,6 +2,7 @@
 
 use super::chain::Chain;
 use super::processor::Boxed;
+use super::processors::ThinkingBudget;
 use crate::grammar::Guide;
 use crate::text::TokenId;
 
@@ -16,6 +17,7 @@ pub struct SamplingParams {
     pub logit_bias: Vec<(TokenId, f32)>,
     /// From the [`Registry`](super::Registry), in the order of the request.
     pub registered: Vec<Boxed>,
+    pub thinking: Option<ThinkingBudget>,
     pub repetition_penalty: f32,
     pub penalty: Penalty,
     pub dry: Option<Boxed>,
@@ -40,6 +42,7 @@ impl Default for SamplingParams {
             min_tokens: 0,
             logit_bias: Vec::new(),
             registered: Vec::new(),
+            thinking: None,
             repetition_penalty: 1.0,
             penalty: Penalty::default(),
             dry: None,

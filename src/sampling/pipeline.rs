@@ -7,10 +7,13 @@ use super::logprobs::finite_highest;
 use super::nucleus::FactualNucleus;
 use super::processor::Boxed;
 use super::processors::{
-    AllowedTokens, BadWords, Bias, Counted, KeepsBans, MinLength, Repetition, Temperature,
+    AllowedTokens, BadWords, Bias, Counted, KeepsBans, MinLength, Repetition, Temperature, ThinkingBudget,
 };
 use super::sampler::Candidates;
-use super::{BANNED, Filters, History, Logprobs, Penalty, SamplingError, SamplingParams, scan};
+use super::{
+    BANNED, Detour, Filters, Healing, History, LogitsProcessor, Logprobs, Penalty, SamplingError,
+    SamplingParams, Verdict, scan,
+};
 use crate::grammar::Guide;
 use crate::text::{TextRules, TokenId};
 
@@ -30,6 +33,12 @@ pub struct Pipeline {
     filters: Option<Filters>,
     chain: Option<Chain>,
     nucleus: Option<FactualNucleus>,
+    pub thinking: Option<ThinkingBudget>,
+    /// For the next token alone.
+    pub detour: Detour,
+    healing: Option<Healing>,
+    /// Whether it has processors from outside, which may ask for a rewind.
+    pub may_rewind: bool,
 }
 
 /// A processed row, from which any number of tokens can be picked.
@@ -55,10 +64,10 @@ enum Choice<'a> {
 impl Pipeline {
     /// Holds only the processors that `params` calls for.
     pub fn new(params: SamplingParams, rules: &Arc<TextRules>) -> Self {
-        fn when<P: super::LogitsProcessor>(is_used: bool, make: impl FnOnce() -> P) -> Option<Boxed> {
+        fn when<P: LogitsProcessor>(is_used: bool, make: impl FnOnce() -> P) -> Option<Boxed> {
             is_used.then(|| Boxed::new(make()))
         }
-        let is_greedy = params.is_greedy();
+        let (is_greedy, may_rewind) = (params.is_greedy(), !params.registered.is_empty());
         let is_set = |penalty: Penalty| penalty != Penalty::default();
         let bans = [
             params.allowed_tokens.map(|tokens| Boxed::new(AllowedTokens::new(tokens))),
@@ -87,6 +96,10 @@ impl Pipeline {
             filters: (!is_greedy || params.chain.is_some()).then_some(params.filters),
             chain: params.chain,
             nucleus: params.decay.map(|decay| FactualNucleus::new(decay, Arc::clone(rules))),
+            thinking: params.thinking,
+            detour: Detour::default(),
+            healing: None,
+            may_rewind,
         }
     }
 
@@ -96,18 +109,44 @@ impl Pipeline {
 
     pub fn begin(&mut self, prompt: &[TokenId]) {
         self.processors(true).for_each(|processor| processor.begin(prompt));
+        self.thinking.iter_mut().for_each(|thinking| thinking.begin(prompt));
+    }
+
+    /// Makes the output start with the text of these tokens, which were taken off the prompt.
+    pub fn heal(&mut self, rules: &Arc<TextRules>, tokens: &[TokenId]) {
+        self.healing = Healing::new(rules, tokens);
+    }
+
+    pub fn healing(&self) -> Option<&Healing> {
+        self.healing.as_ref()
+    }
+
+    /// Takes the token in place of [`Self::observe`], if it only gives the prompt back one of its own.
+    pub fn restore(&mut self, token: TokenId) -> bool {
+        let Some(healing) = self.healing.take_if(|healing| healing.tokens()[0] == token) else {
+            return false;
+        };
+        (self.healing, self.detour) = (healing.rest(), Detour::default());
+        true
     }
 
     /// Returns whether the grammar would have let the output end before this token.
     pub fn observe(&mut self, token: TokenId) -> Result<bool, SamplingError> {
+        let healing = self.healing.take();
+        self.detour = Detour::default();
+        self.thinking.iter_mut().for_each(|thinking| thinking.observe(token));
         self.processors(true).for_each(|processor| processor.observe(token));
         if let Some(nucleus) = &mut self.nucleus {
             nucleus.observe(token);
         }
         let Some(guide) = &mut self.guide else { return Ok(true) };
         let was_match = guide.is_match()?;
-        guide.accept(token)?;
+        guide.accept(healing.and_then(|healing| healing.new_part(token)).unwrap_or(token))?;
         Ok(was_match)
+    }
+
+    pub fn review(&self, history: History) -> Verdict {
+        self.edits.iter().map(|processor| processor.review(history)).max().unwrap_or_default()
     }
 
     /// Whether a grammar constrains the output.
@@ -117,12 +156,16 @@ impl Pipeline {
 
     /// Whether the grammar leaves one token, whatever the logits.
     pub fn is_forced(&mut self) -> bool {
-        self.guide.as_mut().is_some_and(|guide| guide.forced().is_some())
+        self.healing.is_none() && self.guide.as_mut().is_some_and(|guide| guide.forced().is_some())
     }
 
     /// See [`Guide::admits`].
     pub fn admits(&mut self, token: TokenId) -> bool {
-        self.guide.as_mut().is_none_or(|guide| guide.admits(token))
+        let shown = self
+            .healing
+            .as_ref()
+            .map_or(Some(token), |healing| healing.new_part(token).filter(|_| token != healing.tokens()[0]));
+        self.guide.as_mut().zip(shown).is_none_or(|(guide, token)| guide.admits(token))
     }
 
     /// Whether the grammar has nothing more to allow.
@@ -143,9 +186,16 @@ impl Pipeline {
             filters,
             chain: _,
             nucleus: _,
+            thinking,
+            detour,
+            healing,
+            may_rewind: _,
         } = self;
         let has_processors = !bans.is_empty() || minimum.is_some() || !edits.is_empty();
-        (guide.is_none() && alternatives.is_none() && filters.is_none() && !has_processors)
+        let is_steered = thinking.as_ref().is_some_and(ThinkingBudget::has_limit)
+            || !detour.is_empty()
+            || healing.is_some();
+        (guide.is_none() && !is_steered && alternatives.is_none() && filters.is_none() && !has_processors)
             .then_some(*vocab_size)
     }
 
@@ -156,7 +206,9 @@ impl Pipeline {
     ) -> Result<Distribution<'a>, SamplingError> {
         logits.get_mut(self.vocab_size..).unwrap_or_default().fill(BANNED);
         let mut chain = self.chain;
-        if let Some(guide) = &mut self.guide {
+        if let Some(healing) = &self.healing {
+            healing.mask(logits, self.guide.as_mut().map(Guide::allowed).transpose()?.as_ref());
+        } else if let Some(guide) = &mut self.guide {
             let allowed = guide.allowed()?;
             guide.favor_answer(logits, &allowed, self.temperature);
             guide.favor_closer(logits, self.temperature);
@@ -180,7 +232,16 @@ impl Pipeline {
 
     pub(super) fn edit(&mut self, logits: &mut [f32], history: History) {
         let with_minimum = !self.guide.as_ref().is_some_and(Guide::waives_minimum);
+        let own =
+            self.healing.as_ref().map(|healing| healing.tokens()[0] as usize).map(|own| (own, logits[own]));
+        self.detour.ban(logits);
         self.processors(with_minimum).for_each(|processor| processor.apply(logits, history));
+        self.thinking.iter_mut().for_each(|thinking| thinking.apply(logits, history));
+        // Bans are for the output, and this token is the prompt's.
+        if let Some((own, logit)) = own.filter(|&(own, _)| logits[own] == BANNED) {
+            logits[own] = if self.temperature > 0.0 { logit / self.temperature } else { logit };
+        }
+        self.detour.avoid(logits);
     }
 
     pub(super) fn filters(&self) -> Option<Filters> {

@@ -28,7 +28,7 @@ impl Default for Registry {
         let mut registry = Self { factories: BTreeMap::new() };
         registry.register("no_repeat_ngram", NoRepeatNgram::new);
         registry.register("dry", Dry::new);
-        registry.register("thinking_budget", ThinkingBudget::new);
+        registry.register("thinking_budget", ThinkingBudget::from_args);
         registry
     }
 }

@@ -1,8 +1,10 @@
-//! Between tokens and text: the tokenizer, token bytes, UTF-8 and stop strings.
+//! Between tokens and text: the tokenizer, token bytes, UTF-8, stop strings, banned phrases and loops.
 
 mod channels;
 mod guard;
 mod passages;
+mod phrases;
+mod repeats;
 mod stop;
 mod tokenizer;
 mod transcript;
@@ -11,6 +13,8 @@ mod utf8;
 pub use channels::{Channels, Headers};
 pub use guard::{GUARD, Guard};
 pub use passages::{Excerpt, Frame, PassageTokenizer, Slot};
+pub use phrases::{PhraseMatcher, Phrases};
+pub use repeats::{OnLoop, Repeats};
 pub use stop::{StopMatcher, StopStrings};
 pub use tokenizer::Tokenizer;
 pub use transcript::{Stop, TextRules, Transcript};

@@ -140,7 +140,13 @@ impl Tokenizer {
         self.inner.id_to_token(id)
     }
 
-    /// The tokens whose bytes start with `prefix`.
+    /// The tokens that have exactly these bytes.
+    pub fn spelled(&self, bytes: &[u8]) -> impl Iterator<Item = TokenId> {
+        let len = bytes.len();
+        self.starting_with(bytes).iter().copied().take_while(move |&token| self.bytes(token).len() == len)
+    }
+
+    /// The tokens whose bytes start with `prefix`, in the order of their bytes.
     pub fn starting_with(&self, prefix: &[u8]) -> &[TokenId] {
         let sorted = self.ids_by_bytes.get_or_init(|| {
             let mut ids: Vec<_> = self.ids().collect();

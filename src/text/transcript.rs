@@ -1,8 +1,11 @@
-//! Turns one choice's tokens into text, and finds where it ends.
+//! Turns one choice's tokens into text, finds where it ends, and watches it for banned phrases and loops.
 
 use std::sync::Arc;
 
-use super::{Channels, StopMatcher, StopStrings, TokenId, Tokenizer, Utf8Decoder, contains};
+use super::{
+    Channels, OnLoop, PhraseMatcher, Phrases, Repeats, StopMatcher, StopStrings, TokenId, Tokenizer,
+    Utf8Decoder, contains, first_marker,
+};
 
 /// A request's rules for which tokens show in the text and what ends it.
 pub struct TextRules {
@@ -17,6 +20,10 @@ pub struct TextRules {
     pub include_stop: bool,
     /// Their markers and headers are not searched for stop strings, since the client never sees them.
     pub channels: Option<&'static Channels>,
+    pub banned: Phrases,
+    pub on_loop: OnLoop,
+    /// A loop does not end a text that has fewer tokens.
+    pub min_tokens: usize,
 }
 
 /// What ended a text.
@@ -26,6 +33,7 @@ pub enum Stop {
     Natural,
     Token(TokenId),
     String(String),
+    Loop,
 }
 
 impl TextRules {
@@ -41,6 +49,9 @@ impl TextRules {
             stop_strings: StopStrings::default(),
             include_stop: false,
             channels: None,
+            banned: Phrases::default(),
+            on_loop: OnLoop::Continue,
+            min_tokens: 0,
         }
     }
 
@@ -83,12 +94,20 @@ pub struct Transcript {
     held: Vec<u8>,
     decoder: Utf8Decoder,
     in_header: bool,
+    /// How many of the next token's bytes the prompt has already, under token healing.
+    pub overlap: usize,
+    pub phrases: PhraseMatcher,
+    /// Absent if loops are left alone.
+    pub repeats: Option<Repeats>,
 }
 
 impl Transcript {
     pub fn new(rules: Arc<TextRules>) -> Self {
         Self {
             matcher: rules.stop_strings.matcher(),
+            phrases: rules.banned.matcher(),
+            repeats: (rules.on_loop != OnLoop::Continue).then(Repeats::default),
+            overlap: 0,
             rules,
             held: Vec::new(),
             decoder: Utf8Decoder::default(),
@@ -96,19 +115,36 @@ impl Transcript {
         }
     }
 
+    pub fn rules(&self) -> &TextRules {
+        &self.rules
+    }
+
     /// The text that is now certain, and the stop if the token ends the text.
     /// Unless the text `may_end` here, an ending token counts as text.
     pub fn push(&mut self, token: TokenId, may_end: bool) -> (String, Option<Stop>) {
-        if let Some((stop, bytes)) = self.rules.stop_at(token).filter(|_| may_end) {
-            if self.rules.include_stop {
-                self.held.extend_from_slice(bytes);
-            }
+        let rules = Arc::clone(&self.rules);
+        let ending = rules.stop_at(token).filter(|_| may_end);
+        let bytes = match &ending {
+            Some((_, bytes)) if rules.include_stop => bytes,
+            Some(_) => &[][..],
+            None => &rules.bytes(token)[std::mem::take(&mut self.overlap)..],
+        };
+        let is_channel_marker =
+            |channels: &&Channels| channels.markers.iter().any(|it| it.as_bytes() == bytes);
+        let header = rules.channels.filter(|channels| self.in_header || is_channel_marker(channels));
+        let words = if header.is_some() || rules.markers.contains(&token) { &[] } else { bytes };
+        self.phrases.push(words);
+        if let Some(repeats) = &mut self.repeats {
+            // The answer may well say again what the reasoning did.
+            let closer = first_marker(rules.tokenizer.reasoning_markers[1]);
+            repeats.push(token, words, rules.tokenizer.bytes(token) == closer.as_bytes());
+        }
+
+        if let Some((stop, _)) = ending {
+            self.held.extend_from_slice(bytes);
             return (self.finish(), Some(stop));
         }
-        let bytes = self.rules.bytes(token);
-        if let Some(channels) = self.rules.channels
-            && (self.in_header || channels.markers.iter().any(|marker| marker.as_bytes() == bytes))
-        {
+        if let Some(channels) = header {
             self.in_header = !channels.text_starts.iter().any(|start| contains(bytes, start));
             self.matcher = self.rules.stop_strings.matcher();
             self.held.extend_from_slice(bytes);
@@ -127,8 +163,20 @@ impl Transcript {
         (self.decoder.push(certain.as_slice()), None)
     }
 
+    /// Whether the text has run into a loop, and is long enough to end for that.
+    pub fn may_end_in_loop(&self) -> bool {
+        self.repeats.as_ref().is_some_and(|it| it.is_loop() && it.tokens() >= self.rules.min_tokens)
+    }
+
+    /// The text of these tokens, were they to come next.
+    pub fn spell(&self, tokens: &[TokenId]) -> String {
+        let bytes = tokens.iter().flat_map(|&token| self.rules.bytes(token)).skip(self.overlap);
+        String::from_utf8_lossy(&Vec::from_iter(bytes.copied())).into_owned()
+    }
+
     /// Whatever was held back.
     pub fn finish(&mut self) -> String {
+        self.phrases.finish();
         self.decoder.push(&std::mem::take(&mut self.held)) + &self.decoder.finish()
     }
 }

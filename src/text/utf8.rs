@@ -18,6 +18,11 @@ impl Utf8Decoder {
         text
     }
 
+    /// Whether the bytes so far end inside a character.
+    pub fn is_unfinished(&self) -> bool {
+        !self.unfinished.is_empty()
+    }
+
     /// A replacement character if the bytes ended inside a character.
     pub fn finish(&mut self) -> String {
         String::from_utf8_lossy(&std::mem::take(&mut self.unfinished)).into_owned()

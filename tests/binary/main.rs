@@ -14,6 +14,7 @@ mod process;
 mod reference;
 mod released;
 mod repeatability;
+mod rewinds;
 mod run;
 mod selftest;
 mod sentencepiece;

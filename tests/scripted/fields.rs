@@ -69,6 +69,8 @@ fn rows() -> Vec<Row> {
         row("logit_bias", json!({"100": 3.5}), greedy, TEXT, "aaaaaa", "dddddd"),
         row("allowed_token_ids", json!([id("d"), id("c")]), greedy, TEXT, "aaaaaa", "cccccc"),
         row("bad_words", json!(["aa", "b"]), greedy, TEXT, "aaaaaa", "acacac"),
+        row("banned_strings", json!(["AAA"]), greedy, TEXT, "aaaaaa", "bbbbaa"),
+        row("on_loop", json!("stop"), &greedy_with(json!({"max_tokens": 400})), |reply| reply.choices[0].stop_reason.to_string(), "null", "\"loop\""),
         row("logits_processors", json!([{"qualname": "no_repeat_ngram", "args": [3]}]), greedy, TEXT, "aaaaaa", "aacaad"),
         row("vllm_xargs", json!({"multiplier": 0}), &greedy_with(json!({"logits_processors": ["dry"]})), TEXT, "aaaaac", "aaaaaa"),
         row("n", json!(3), greedy, TEXT, "aaaaaa", "aaaaaa|aaaaaa|aaaaaa"),
@@ -91,9 +93,12 @@ fn rows() -> Vec<Row> {
     ]
 }
 
+/// These need a second request, or another model: see below, `reasoning.rs` and `healing.rs`.
+const ELSEWHERE: [&str; 4] = ["seed", "thinking_budget", "thinking_budget_message", "token_healing"];
+
 #[test]
 fn every_field_has_a_row() {
-    let rows: Vec<_> = rows().iter().map(|row| row.field).chain(["seed"]).collect();
+    let rows: Vec<_> = rows().iter().map(|row| row.field).chain(ELSEWHERE).collect();
     let fields = controls();
     let fields =
         Vec::from_iter(fields.keys().map(String::as_str).chain(["max_new_tokens", "min_new_tokens"]));

@@ -239,3 +239,38 @@ fn gemma_keeps_stray_markers_from_the_answer_and_ends_at_its_turn() {
         assert_calls(&actor.chat(&text, tools(json!({}))), "Voilà.", &["Oslo"]);
     }
 }
+
+#[test]
+fn a_budget_lets_a_character_end_and_writes_its_sentence_before_an_answer_or_a_call() {
+    let fields = |more| thinking(with(&json!({"thinking_budget": 4, "max_tokens": 200}), more));
+    let sentence = json!({"thinking_budget_message": "Хватит <."});
+    in_every_family(|family, actor| {
+        let endless = family.reasoned(&"雨".repeat(100), "");
+        assert_eq!(actor.chat(&endless, fields(json!({}))).reasoning, "雨雨", "{}", family.parser);
+        assert_eq!(actor.chat(&endless, fields(sentence.clone())).reasoning, "雨雨 Хватит <.");
+
+        let call = family.reasoned("雨雨 Хватит <.", &family.spell(&["Oslo"]));
+        assert_calls(&actor.chat(&call, fields(tools(sentence.clone()))), "", &["Oslo"]);
+        let constrained = actor.chat(&endless, fields(with(&sentence, json!({"guided_choice": ["sí"]}))));
+        assert_eq!(parts(&constrained), ("雨雨 Хватит <.", "sí"));
+        let brief = family.reasoned("é", &family.answer("Snø."));
+        assert_eq!(
+            parts(&actor.chat(&brief, fields(with(&sentence, json!({"thinking_budget": 12}))))),
+            ("é", "Snø.")
+        );
+    });
+}
+
+#[test]
+fn a_banned_phrase_is_withdrawn_from_reasoning_and_is_not_looked_for_in_markers() {
+    let fields = json!({"banned_strings": ["ZZ", "think", "channel", "final"], "return_withdrawn": true});
+    for family in FAMILIES.iter().filter(|family| family.has_closer_token()) {
+        for actor in family.actors(true) {
+            let choice = actor.chat(&family.reasoned("é", &family.answer("Snø.")), thinking(fields.clone()));
+            assert_eq!((parts(&choice), choice.withdrawn.len()), (("é", "Snø."), 0), "{}", family.parser);
+            let choice = actor.chat(&family.reasoned("ézz", ""), thinking(fields.clone()));
+            let report = json!({"text": "zz", "reason": "banned_string", "field": "reasoning", "offset": 1});
+            assert_eq!((choice.reasoning.as_str(), choice.withdrawn), ("é", vec![report]));
+        }
+    }
+}

@@ -25,6 +25,8 @@ struct Job {
     priority: i64,
     /// The shades of tiles that follow the first token, if the prompt has room for them.
     tiles: Vec<u8>,
+    /// Of no effect on beams.
+    banned: Vec<String>,
 }
 
 impl Job {
@@ -116,14 +118,16 @@ impl Rig {
             temperature: if job.beams { 0.0 } else { 1.0 },
             ..SamplingParams::default()
         };
+        let banned = Phrases::new(if job.beams { &[] } else { &job.banned });
         let request = Request {
             prompts: vec![Prompt {
                 input: job.input(),
                 max_tokens: job.max_tokens,
                 likely_partings: vec![8],
+                healed: Vec::new(),
             }],
             pipeline: Pipeline::new(params, &TEXT),
-            text: Arc::clone(&TEXT),
+            text: Arc::new(TextRules { banned, ..TextRules::new(Arc::clone(&TEXT.tokenizer), vec![EOS]) }),
             search: match job.beams {
                 true => Search::Beam { width: job.choices, length_penalty: 1.0, is_open_ended: false },
                 false => Search::Sample { choices: job.choices, seed: 1 },
@@ -151,9 +155,19 @@ impl Rig {
 
 fn jobs() -> impl Strategy<Value = Job> {
     let tiles = prop_oneof![Just(Vec::new()), prop::collection::vec(0..3u8, 1..5)];
-    (prop::collection::vec(97..99u32, 1..20), 1..16usize, 1..4usize, any::<[bool; 2]>(), -1..2i64, tiles)
-        .prop_map(|(prompt, max_tokens, choices, [beams, scored], priority, tiles)| Job {
+    let banned = prop_oneof![Just(Vec::new()), prop::collection::vec("[abc]{1,5}", 1..9)];
+    (
+        prop::collection::vec(97..99u32, 1..20),
+        1..16usize,
+        1..4usize,
+        any::<[bool; 2]>(),
+        -1..2i64,
+        tiles,
+        banned,
+    )
+        .prop_map(|(prompt, max_tokens, choices, [beams, scored], priority, tiles, banned)| Job {
             tiles,
+            banned,
             prompt,
             max_tokens,
             choices,

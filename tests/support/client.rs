@@ -38,6 +38,7 @@ pub struct Choice {
     pub labels: Vec<String>,
     pub logprobs: Vec<Option<f64>>,
     pub prompt_logprobs: Value,
+    pub withdrawn: Vec<Value>,
 }
 
 /// The object `base` with the fields of `more`.
@@ -245,6 +246,7 @@ impl Choice {
         }
         (self.finish_reason, self.stop_reason) = (text(&part["finish_reason"]), part["stop_reason"].clone());
         self.token_ids.extend(items(&part["token_ids"]).map(|id| id.as_u64().unwrap() as u32));
+        self.withdrawn.extend(items(&part["withdrawn"]).cloned());
         let (logprobs, entries) = (&part["logprobs"], || items(&part["logprobs"]["content"]));
         self.labels
             .extend(items(&logprobs["tokens"]).chain(entries().map(|entry| &entry["token"])).map(text));

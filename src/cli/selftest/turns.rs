@@ -50,7 +50,7 @@ pub fn exchange(
 
 /// The model's turn. `needed` is what its prompt must hold, and a name for that.
 fn turn(model: &Model, mut request: Request, (needed, what): (&str, &str)) -> Result<Choice> {
-    request.add_builtin_processor("thinking_budget", [("budget", THINKING_TOKENS.into())]);
+    request.sampling.thinking_budget = Some(THINKING_TOKENS as i64);
     let most = (THINKING_TOKENS + ANSWER_TOKENS).min(model.loaded().context_len() / 2);
     request.output.max_tokens = Some(most as i64);
     let Exchange { prompt, choice } = exchange(model, request, |_| ())?;

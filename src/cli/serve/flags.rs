@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
-use clap::builder::PossibleValuesParser;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Parser, ValueEnum};
 use serde_json::{Map, Value};
 
@@ -15,7 +15,7 @@ use crate::cli::disk_flags::DiskFlags;
 use crate::cli::load_flags::{DEFAULT_MODEL, LoadFlags};
 use crate::cli::values::positive;
 use crate::generate::{
-    self, BatchLimits, ModelOptions, SamplingDefaults, ServerOptions, SetOptions, template_variables,
+    self, BatchLimits, ModelOptions, OnLoop, SamplingDefaults, ServerOptions, SetOptions, template_variables,
     tool_format_names,
 };
 use crate::http::HttpOptions;
@@ -81,6 +81,10 @@ pub struct ServeFlags {
     #[arg(long, value_name = "MODEL", conflicts_with = "speculate")]
     pub draft_model: Option<String>,
 
+    /// What to do when a reply keeps repeating a passage, unless its request says
+    #[arg(long, value_name = "ACTION", default_value = "continue", value_parser = on_loop())]
+    pub on_loop: OnLoop,
+
     /// Run the model for every token, even one that a grammar forces
     #[arg(long)]
     pub no_forced_tokens: bool,
@@ -120,10 +124,21 @@ pub enum Speculate {
     Off,
 }
 
+fn on_loop() -> impl TypedValueParser<Value = OnLoop> {
+    PossibleValuesParser::new(["continue", "stop", "rewind"])
+        .try_map(|name| serde_json::from_value(name.into()))
+}
+
 impl ServeFlags {
     pub fn server_options(&self, registry: Registry) -> ServerOptions {
         let limits = self.limits.for_requests(self.max_logprobs.try_into().ok());
-        ServerOptions { threads: self.load.device.threads(), limits, images: self.images.options(), registry }
+        ServerOptions {
+            threads: self.load.device.threads(),
+            limits,
+            images: self.images.options(),
+            registry,
+            on_loop: self.on_loop,
+        }
     }
 
     pub fn set_options(&self) -> Result<SetOptions> {

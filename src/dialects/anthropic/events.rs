@@ -129,14 +129,18 @@ impl MessageWriter {
             Delta::Text(text) => self.write_in(Kind::Text, &text),
             Delta::CallStart { id, name } => self.open_block(Kind::Call { id, name }),
             Delta::CallArguments(text) => self.write(&text),
+            Delta::Withdrawn(withdrawn) if withdrawn.is_reasoning && self.settings.hides_thinking => {}
+            Delta::Withdrawn(withdrawn) => self.message.ending.withdrawn.push(withdrawn.into()),
             Delta::Finish(finish) => {
                 let (reason, stop_sequence) = match finish {
                     Finish::Calls(_) => (StopReason::ToolUse, None),
                     Finish::Stop(Stop::String(stop)) => (StopReason::StopSequence, Some(stop)),
+                    Finish::Stop(Stop::Loop) => (StopReason::StopSequence, Some("loop".to_owned())),
                     Finish::Stop(_) => (StopReason::EndTurn, None),
                     Finish::Length => (StopReason::MaxTokens, None),
                 };
-                self.message.ending = Ending { stop_reason: Some(reason), stop_sequence };
+                let ending = &mut self.message.ending;
+                (ending.stop_reason, ending.stop_sequence) = (Some(reason), stop_sequence);
             }
         }
     }

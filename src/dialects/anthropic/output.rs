@@ -6,6 +6,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::error::ErrorDetails;
+use crate::dialects::withdrawn::Withdrawn;
 use crate::generate::Offer;
 
 #[derive(Serialize, JsonSchema)]
@@ -53,8 +54,11 @@ pub enum Block {
 #[schemars(inline)]
 pub struct Ending {
     pub stop_reason: Option<StopReason>,
-    /// The request's stop sequence that ended the message.
+    /// The request's stop sequence that ended the message, or "loop".
     pub stop_sequence: Option<String>,
+    /// With return_withdrawn, if any text was.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub withdrawn: Vec<Withdrawn>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]

@@ -13,7 +13,6 @@ use crate::dialects::error::{Result, require};
 use crate::dialects::fields::{self, Route};
 use crate::dialects::route::Translation;
 use crate::generate::Input;
-use crate::sampling::Invocation;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct MessageFields {
@@ -68,10 +67,13 @@ pub fn read(body: &mut Body) -> Result<Translation> {
         request.output.stop.get_or_insert_default().extend(stops);
         names.exceptions.push(("stop".into(), "stop_sequences".to_owned()));
     }
-    if let Some(budget) = thinking_budget {
-        let name = "thinking_budget".to_owned();
-        let limit = Invocation { name, args: vec![budget.into()], ..Invocation::default() };
-        request.sampling.logits_processors.get_or_insert_default().push(limit);
+    if let Some(budget) = thinking_budget.map(i64::from) {
+        let agrees = *request.sampling.thinking_budget.get_or_insert(budget) == budget;
+        require!(
+            agrees,
+            "thinking_budget",
+            "differs from `thinking.budget_tokens`, of which it is another name"
+        );
     }
     (request.is_streamed, request.may_only_read) = (stream == Some(true), true);
     let settings =

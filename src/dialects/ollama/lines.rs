@@ -118,7 +118,7 @@ impl<S: Said> LineWriter<S> {
 
     fn add_delta(&mut self, delta: Delta) {
         match delta {
-            Delta::Start(_) | Delta::Token { score: None, .. } => {}
+            Delta::Start(_) | Delta::Token { score: None, .. } | Delta::Withdrawn(_) => {}
             Delta::Token { id, score: Some(score) } => self.logprobs.push(self.logprob(id, &score)),
             Delta::Reasoning(text) => self.news.thinking += &text,
             Delta::Text(text) => self.news.text += &text,

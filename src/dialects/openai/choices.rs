@@ -14,6 +14,7 @@ use super::error::ErrorBody;
 use super::logprobs::Labels;
 use crate::dialects::error::ApiError;
 use crate::dialects::route::{Frame, Writer, to_json};
+use crate::dialects::withdrawn::Withdrawn;
 use crate::generate::{Delta, Event, Finish, Header, Offer, ReadPrompt};
 use crate::text::{Stop, TokenId};
 
@@ -52,6 +53,7 @@ struct Progress<B> {
     generated: usize,
     finish: Option<Finish>,
     new_tokens: Vec<TokenId>,
+    withdrawn: Vec<Withdrawn>,
     was_taken: bool,
 }
 
@@ -71,6 +73,7 @@ impl<B: Buffer> ChoiceWriter<B> {
                 generated: 0,
                 finish: None,
                 new_tokens: Vec::new(),
+                withdrawn: Vec::new(),
                 was_taken: false,
             };
             self.choices.insert(index, choice);
@@ -81,6 +84,7 @@ impl<B: Buffer> ChoiceWriter<B> {
                 choice.generated += 1;
                 choice.new_tokens.extend(self.reply.delivery.lists_token_ids.then_some(id));
             }
+            Delta::Withdrawn(withdrawn) => choice.withdrawn.push(withdrawn.clone().into()),
             Delta::Finish(finish) => choice.finish = Some(finish.clone()),
             _ => {}
         }
@@ -90,7 +94,11 @@ impl<B: Buffer> ChoiceWriter<B> {
     /// In a stream, what is new in this choice.
     fn chunk(&mut self, index: usize) -> Option<Frame> {
         let (streaming, choice) = (self.reply.delivery.streaming?, self.choices.get(&index)?);
-        if !choice.buffer.has_news() && choice.finish.is_none() && choice.new_tokens.is_empty() {
+        if !choice.buffer.has_news()
+            && choice.finish.is_none()
+            && choice.new_tokens.is_empty()
+            && choice.withdrawn.is_empty()
+        {
             return None;
         }
         let running = Usage::new(choice.prompt.len, choice.prompt.cached_tokens, choice.generated);
@@ -107,8 +115,15 @@ impl<B: Buffer> ChoiceWriter<B> {
     /// A chunk that adds nothing to this choice. Many clients fail at a chunk that has no choice at all.
     fn blank(&self, index: usize) -> Envelope<B::Fields> {
         let fields = B::default().take(&self.reply);
-        let choice =
-            Choice { index, fields, finish_reason: None, stop_reason: None, token_ids: None, prompt: None };
+        let choice = Choice {
+            index,
+            fields,
+            finish_reason: None,
+            stop_reason: None,
+            token_ids: None,
+            withdrawn: Vec::new(),
+            prompt: None,
+        };
         self.envelope(vec![choice])
     }
 
@@ -158,9 +173,11 @@ impl<B: Buffer> ChoiceWriter<B> {
             stop_reason: match stop {
                 Some(Stop::Token(token)) => Some(StopReason::Token(*token)),
                 Some(Stop::String(text)) => Some(StopReason::String(text.clone())),
+                Some(Stop::Loop) => Some(StopReason::String("loop".to_owned())),
                 Some(Stop::Natural) | None => None,
             },
             token_ids: self.reply.delivery.lists_token_ids.then(|| std::mem::take(&mut choice.new_tokens)),
+            withdrawn: std::mem::take(&mut choice.withdrawn),
             prompt,
         })
     }

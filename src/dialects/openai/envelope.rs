@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::logprobs::Ranked;
+use crate::dialects::withdrawn::Withdrawn;
 use crate::generate::{Offer, PromptProgress};
 use crate::text::TokenId;
 
@@ -56,6 +57,9 @@ pub struct Choice<F> {
     pub finish_reason: Option<FinishReason>,
     pub stop_reason: Option<StopReason>,
     pub token_ids: Option<Vec<TokenId>>,
+    /// With return_withdrawn, if any text was.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub withdrawn: Vec<Withdrawn>,
     #[serde(flatten)]
     pub prompt: Option<PromptReport>,
 }
@@ -68,7 +72,7 @@ pub enum FinishReason {
     ToolCalls,
 }
 
-/// The request's stop token or stop string that ended a choice.
+/// The request's stop token or stop string that ended a choice, or "loop".
 #[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum StopReason {

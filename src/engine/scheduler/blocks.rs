@@ -169,6 +169,15 @@ impl BlockTable {
         }
     }
 
+    /// Goes back to its first `len` blocks, unless it has given up some from number `first` on.
+    pub fn go_back(&mut self, first: usize, len: usize) -> bool {
+        let mut state = self.pool.lock();
+        if first >= self.left {
+            self.ids.drain(len.min(self.ids.len())..).rev().for_each(|id| state.release(id));
+        }
+        first >= self.left
+    }
+
     /// Appends the cached blocks of the first `hashes`.
     pub fn adopt(&mut self, hashes: &[BlockHash]) {
         let mut state = self.pool.lock();

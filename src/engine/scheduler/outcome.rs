@@ -35,10 +35,10 @@ pub struct Report {
 pub struct Progress {
     /// Which of the task's sequences this one continues.
     pub parent: usize,
-    /// How many tokens it now has.
+    /// How many tokens it now has. One that was rewound has no more than before, or only some of the new ones.
     pub known: usize,
     /// How many of the step's drafts were right, and so count as computed.
     pub kept_drafts: usize,
-    /// For the blocks that its new tokens have filled.
+    /// For its last full blocks: at least those that its new tokens have filled.
     pub hashes: Vec<BlockHash>,
 }

@@ -275,13 +275,31 @@ impl PagedSequence {
         self.window.iter_mut().for_each(|table| table.leave(first));
     }
 
+    /// Keeps what was computed of the tokens that it now has, but for the last, whose logits are needed.
     pub fn advance(&mut self, progress: &Progress) {
         self.known = progress.known;
+        self.hashes.truncate(self.known / self.block_tokens() - progress.hashes.len());
         self.hashes.extend(&progress.hashes);
-        // The drafts' rows are gone if the blocks were given back in the meantime.
-        if self.computed > 0 {
-            self.count_computed(progress.kept_drafts);
+        if self.computed >= self.known {
+            self.go_back();
+        } else if self.computed > 0 {
+            // The drafts' rows are gone if the blocks were given back in the meantime.
+            self.count_computed(progress.kept_drafts.min(self.gap() - 1));
             self.state.iter_mut().for_each(|state| state.rewind(self.computed));
+        }
+    }
+
+    /// Forgets the rows from its last token on. A state cannot, nor a window that has moved on since: such a
+    /// sequence gives everything back, and starts again from the latest checkpoint in the prefix cache.
+    fn go_back(&mut self) {
+        self.computed = self.known - 1;
+        self.offered = self.offered.min(self.computed_blocks());
+        let (first, len) = (self.window_needed(self.computed_blocks()).start, self.blocks_needed());
+        let is_in_place = self.state.is_none()
+            && self.window.as_mut().is_none_or(|table| table.go_back(first, len))
+            && self.full.go_back(0, len);
+        if !is_in_place {
+            self.evict(self.known);
         }
     }
 

@@ -94,8 +94,14 @@ impl Scheduler {
             task.awaits_mask = false;
             forks.extend(report.forks.iter().map(|(rank, progress)| (*rank, task.fork(progress))));
             task.advance(&report.sequences);
+            let has_lost_blocks = task.first().computed == 0;
             if report.has_ended {
                 self.remove(report.task);
+            } else if has_lost_blocks && let Some(mut task) = self.running.remove(&report.task) {
+                // It was rewound. It keeps its rank, so it is admitted again before those that came later.
+                task.evict();
+                task.disk_turn = DiskTurn::Over;
+                self.waiting.insert(report.task, task);
             }
         }
         for (rank, fork) in forks {

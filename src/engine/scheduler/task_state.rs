@@ -112,8 +112,8 @@ impl TaskState {
     /// The choices that wait for this task to read their prompt.
     pub fn other_choices(&self) -> usize {
         match self.kind {
-            Kind::Sample { choices } if self.generated() == 0 => choices - 1,
-            _ => 0,
+            Kind::Sample { choices } => choices - 1,
+            Kind::Beams { .. } => 0,
         }
     }
 
@@ -187,6 +187,10 @@ impl TaskState {
             return;
         }
         self.scores_prompt = false;
+        if let Kind::Sample { choices } = &mut self.kind {
+            // The others have forked, also if this one is rewound to its prompt.
+            *choices = 1;
+        }
         // A search that has lost its blocks starts over.
         if matches!(self.kind, Kind::Beams { .. }) && self.first().computed == 0 {
             return;

@@ -4,6 +4,8 @@
 
 mod assignment;
 mod beam;
+mod loops;
+mod rewinder;
 mod sampling;
 mod sequence;
 mod state;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::assignment::Assignment;
+use super::rewinder::Rewinder;
 use super::sequence::Sequence;
 use super::state::{Mode, Task};
 use crate::engine::failure::contained;
@@ -93,10 +94,11 @@ impl Task {
         let mut sequence =
             Sequence::new(prompt, self.chain, request.copy_pipeline(), Arc::clone(&request.text));
         if let finish @ Some(_) = sequence.finish() {
-            let output = Output { token: None, score: None, text: String::new(), finish };
+            let output = Output { finish, ..Output::default() };
             (0..request.search.choices()).for_each(|choice| self.send(choice, output.clone()));
             self.has_ended = true;
         }
+        self.rewinder = sequence.may_rewind().then(|| Box::new(Rewinder::new(&sequence)));
         self.sequences.push(sequence);
     }
 
@@ -108,16 +110,19 @@ impl Task {
     ) -> Result<Vec<Self>, SamplingError> {
         let distribution = match best {
             Some(Best { token, logit }) => Distribution::of_best(token, logit)?,
-            None => self.sequences[0].process(logits)?,
+            None => match self.sequences[0].process(logits) {
+                Ok(distribution) => distribution,
+                Err(error) => return self.back_out(error).map(|()| Vec::new()),
+            },
         };
         // All choices draw their first token from this one row, and go on from the prompt's blocks.
         let mut forks = Vec::new();
         for offset in 1..=row.forks {
             let mut fork = self.sibling(offset, self.sequences.clone());
-            fork.draw(&distribution)?;
+            fork.draw(&distribution).or_else(|error| fork.back_out(error))?;
             forks.push(fork);
         }
-        self.draw(&distribution)?;
+        self.draw(&distribution).or_else(|error| self.back_out(error))?;
         Ok(forks)
     }
 
@@ -131,6 +136,7 @@ impl Task {
             chain: self.chain,
             sequences,
             mode: Mode::Sample(SeededRng::of_choice(seed, rank.choice, search.choices())),
+            rewinder: self.rewinder.clone(),
             reading: None,
             has_ended: false,
         }
@@ -139,18 +145,33 @@ impl Task {
     /// Appends a token, and those that the grammar then forces, which will share one step.
     fn draw(&mut self, distribution: &Distribution) -> Result<(), SamplingError> {
         let Mode::Sample(rng) = self.mode else { return Ok(()) };
-        let token = distribution.pick(rng.roll(self.sequences[0].generated()));
+        let token = distribution.pick(rng.roll(self.sequences[0].draw_number()));
         let mut next = Some(self.sequences[0].accept(token, distribution)?);
         let mut appended = 0;
-        while let Some(output) = next.take() {
+        while let Some(output) = next.take().filter(|it| it.token.is_some() || it.finish.is_some()) {
             appended += 1;
-            self.has_ended = output.finish.is_some();
-            self.send(0, output);
+            let certain = match &mut self.rewinder {
+                Some(rewinder) => rewinder.review(&mut self.sequences[0], output)?,
+                None => Some(vec![output]),
+            };
+            let Some(certain) = certain else { break };
+            for output in certain {
+                self.has_ended = output.finish.is_some();
+                self.send(0, output);
+            }
             if !self.has_ended && self.assignment.request.appends_forced && appended < DECODE_GAP {
                 next = self.sequences[0].accept_forced(distribution.width)?;
             }
         }
         Ok(())
+    }
+
+    /// A sequence that has no token to choose may still have a way back.
+    fn back_out(&mut self, error: SamplingError) -> Result<(), SamplingError> {
+        match (&mut self.rewinder, error) {
+            (Some(rewinder), SamplingError::NoValidToken) => rewinder.back_out(&mut self.sequences[0]),
+            (_, error) => Err(error),
+        }
     }
 
     fn advance_beams(&mut self) -> Result<(), SamplingError> {

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::assignment::{Assignment, Shared};
 use super::beam::BeamSearch;
+use super::rewinder::Rewinder;
 use super::sequence::Sequence;
 use crate::engine::channel::Outlet;
 use crate::engine::hashing::HashChain;
@@ -23,6 +24,8 @@ pub struct Task {
     /// None until the prompt has been read; then one, or the live beams.
     pub(super) sequences: Vec<Sequence>,
     pub(super) mode: Mode,
+    /// For a choice whose output may be withdrawn, once it has begun.
+    pub(super) rewinder: Option<Box<Rewinder>>,
     /// Until the prompt has been read.
     pub(super) reading: Option<Reading>,
     pub(super) has_ended: bool,
@@ -61,7 +64,7 @@ impl Task {
             rank,
             kind,
             prompt_len: prompt.input.rows(),
-            max_tokens: prompt.max_tokens,
+            max_tokens: prompt.healed.len() + prompt.max_tokens,
             hashes: hashes.unwrap_or_default(),
             likely_partings: prompt.likely_partings.clone(),
             missing_tiles: images::missing(tiles),
@@ -69,7 +72,19 @@ impl Task {
             disk_stamp: None,
         };
         let (assignment, reading) = (Arc::new(assignment), Some(Reading::default()));
-        (Self { rank, assignment, chain, sequences: Vec::new(), mode, reading, has_ended: false }, new)
+        (
+            Self {
+                rank,
+                assignment,
+                chain,
+                sequences: Vec::new(),
+                mode,
+                rewinder: None,
+                reading,
+                has_ended: false,
+            },
+            new,
+        )
     }
 
     pub fn request(&self) -> &Arc<Shared> {
@@ -143,7 +158,10 @@ impl Task {
     /// If a row's best token is all that the task needs of it: how many of the logits are tokens.
     pub fn plain_greedy(&self) -> Option<usize> {
         let is_sampling = matches!(self.mode, Mode::Sample(_)) && self.first_unscored().is_none();
-        self.assignment.request.plain_greedy.filter(|_| is_sampling)
+        let Assignment { request, prompt, .. } = &*self.assignment;
+        let at_first = request.plain_greedy.filter(|_| prompt.healed.is_empty());
+        let plain = self.sequences.first().map_or(at_first, |sequence| sequence.pipeline.plain_greedy());
+        plain.filter(|_| is_sampling)
     }
 
     /// Ends a step in which the task sampled. Returns the scheduler's report, and those of the task

@@ -53,7 +53,7 @@ impl Lengths {
             );
             let partings =
                 likely_partings.iter().filter_map(|position| position.checked_sub(whole.rows() - len));
-            Ok(Prompt { input, max_tokens, likely_partings: partings.collect() })
+            Ok(Prompt { input, max_tokens, likely_partings: partings.collect(), healed: Vec::new() })
         };
         inputs.iter().map(fit).collect()
     }

@@ -68,6 +68,7 @@ pub fn prepare(
         logprobs,
         prompt_logprobs,
         lists_prompts,
+        reports_withdrawn,
         is_streamed,
         repeats_scores,
         priority,
@@ -98,6 +99,8 @@ pub fn prepare(
     let logprobs = logprobs.map(|count| preparation.alternatives(Field::Logprobs, count)).transpose()?;
     let prompt_logprobs = prompt_logprobs.map(|count| preparation.prompt_alternatives(count)).transpose()?;
 
+    let heals =
+        sampling.token_healing == Some(true) && preparation.may_heal(&input, prompt_logprobs.is_some())?;
     let Inputs { prompts, likely_partings, echo, endings, added_tokens, thinking, tools } =
         preparation.inputs(input)?;
     let has_embeddings = prompts.iter().any(|prompt| matches!(prompt, PromptInput::Embeddings { .. }));
@@ -132,7 +135,7 @@ pub fn prepare(
         may_be_empty: echo || may_only_read,
         search,
     };
-    let prompts = lengths.fit(model, &prompts, &likely_partings)?;
+    let mut prompts = lengths.fit(model, &prompts, &likely_partings)?;
     let prompt_scores = prompt_logprobs.max(logprobs.filter(|_| echo));
     if echo || lists_prompts || prompt_scores.is_some() {
         preparation.check_prompt_report(&prompts, choices, prompt_scores)?;
@@ -145,10 +148,13 @@ pub fn prepare(
             .token_ids("stop_token_ids", BTreeSet::from_iter(stop_token_ids.unwrap_or_default()))?,
         stop_strings: stop_strings(stop.unwrap_or_default())?,
         include_stop: include_stop_str_in_output.unwrap_or(false),
+        min_tokens,
         ..TextRules::new(Arc::clone(&model.tokenizer), [model.eos.as_slice(), &endings].concat())
     };
 
-    let mut params = SamplingParams { logprobs, min_tokens, ..sampling.resolve(&mut preparation)? };
+    let closing = preparation.watch_text(&sampling, search, thinking, &mut text)?;
+    let mut params =
+        SamplingParams { logprobs, min_tokens, thinking: closing, ..sampling.resolve(&mut preparation)? };
     params.registered.extend(processors);
     if let Search::Beam { .. } = search {
         // The model's default penalty is not the client's wish, so it is dropped, not refused.
@@ -159,9 +165,14 @@ pub fn prepare(
     // A prefill's own limit is one token, but its guide must allow what the decode replica will write.
     let least_room = prompts.iter().map(|prompt| prompt.max_tokens).min().unwrap_or(0);
     let budget = finish_in_budget.then(|| if role.is_prefill { model.context_len() } else { least_room });
-    let (guide, reader) = preparation.compile(Form { constraint, tools, thinking, budget }, &mut text)?;
+    let (guide, mut reader) = preparation.compile(Form { constraint, tools, thinking, budget }, &mut text)?;
+    reader.reports_withdrawn = reports_withdrawn;
 
     let text = Arc::new(text);
+    if heals {
+        // The endings are the markers of a gap to fill, in the order of the prompt.
+        preparation.heal(&mut prompts, endings.get(1).copied(), &text);
+    }
     let header = Header {
         id,
         model: model.name().to_owned(),

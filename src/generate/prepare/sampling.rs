@@ -10,7 +10,7 @@ use crate::generate::error::{Error, Result, number, require};
 use crate::generate::loaded::SamplingDefaults;
 use crate::generate::turns::SMALL_BYTES;
 use crate::sampling::{Boxed, Invocation, NucleusDecay, Penalty, SamplingParams, ServedVocabulary};
-use crate::text::{TokenId, Tokenizer};
+use crate::text::{OnLoop, TokenId, Tokenizer};
 
 const MAX_BIAS: f64 = 100.0;
 const MAX_BAD_WORDS: usize = 4096;
@@ -29,6 +29,10 @@ impl SamplingControls {
             ("alpha_frequency_src", is_set(self.alpha_frequency_src)),
             ("alpha_presence_src", is_set(self.alpha_presence_src)),
             ("dry_multiplier", self.has_dry()),
+            ("banned_strings", self.banned_strings.as_ref().is_some_and(|list| !list.is_empty())),
+            ("on_loop", self.on_loop.is_some_and(|action| action != OnLoop::Continue)),
+            ("thinking_budget", self.thinking_budget.is_some()),
+            ("token_healing", self.token_healing == Some(true)),
             ("logit_bias", self.logit_bias.as_ref().is_some_and(|bias| !bias.is_empty())),
             ("logits_processors", self.logits_processors.as_ref().is_some_and(|list| !list.is_empty())),
         ];
@@ -65,6 +69,12 @@ impl SamplingControls {
             logit_bias,
             allowed_token_ids,
             bad_words,
+            // These are for `rewinds.rs` and `healing.rs`.
+            banned_strings: _,
+            on_loop: _,
+            thinking_budget: _,
+            thinking_budget_message: _,
+            token_healing: _,
             logits_processors,
             vllm_xargs,
         } = self;

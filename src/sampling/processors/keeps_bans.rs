@@ -1,5 +1,5 @@
 use crate::sampling::processor::Boxed;
-use crate::sampling::{BANNED, History, LARGEST_LOGIT, LogitsProcessor};
+use crate::sampling::{BANNED, History, LARGEST_LOGIT, LogitsProcessor, Verdict};
 use crate::text::TokenId;
 
 /// Runs registered processors so that none can lift a ban, or leave a logit that is not a number.
@@ -24,5 +24,9 @@ impl LogitsProcessor for KeepsBans {
 
     fn observe(&mut self, token: TokenId) {
         self.0.iter_mut().for_each(|processor| processor.observe(token));
+    }
+
+    fn review(&self, history: History) -> Verdict {
+        self.0.iter().map(|processor| processor.review(history)).max().unwrap_or_default()
     }
 }

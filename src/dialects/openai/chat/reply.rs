@@ -56,7 +56,7 @@ impl Buffer for ChatBuffer {
                     ..ChatCall::default()
                 }),
             },
-            Delta::Finish(_) => {}
+            Delta::Withdrawn(_) | Delta::Finish(_) => {}
         }
     }
 

@@ -189,6 +189,7 @@ impl ResponseWriter {
             system_fingerprint: header.fingerprint,
             seed: header.seed,
             output: Vec::new(),
+            withdrawn: Vec::new(),
             kv_transfer_params: None,
         };
         let (open, offer, frames) = (None, None, Vec::new());
@@ -213,6 +214,7 @@ impl ResponseWriter {
             Delta::Text(text) => self.write_words(Kind::Message, text),
             Delta::CallStart { id, name } => self.open_call(id, name),
             Delta::CallArguments(text) => self.write(text),
+            Delta::Withdrawn(withdrawn) => self.response.withdrawn.push(withdrawn.into()),
             Delta::Finish(Finish::Length) => self.is_cut_short = true,
             // Had the last call been whole, the finish would be `Calls`.
             Delta::Finish(Finish::Stop(_)) if self.open.as_ref().is_some_and(|open| open.kind.is_call()) => {

@@ -5,6 +5,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::dialects::openai::logprobs::ChatLogprob;
+use crate::dialects::withdrawn::Withdrawn;
 use crate::generate::Offer;
 
 /// A whole reply, or in an event the reply so far.
@@ -30,6 +31,9 @@ pub struct Response {
     /// The request's, or the one that the server chose. Send it back to get this reply again.
     pub seed: i64,
     pub output: Vec<Item>,
+    /// With return_withdrawn, if any text was.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub withdrawn: Vec<Withdrawn>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kv_transfer_params: Option<Offer>,
 }

@@ -1,0 +1,64 @@
+//! What `on_loop: "rewind"` does about a repeat. A rewind does not undo what is known here.
+//!
+//! A model that is turned away from a loop tends to fall back into it a few words later. So for a while after
+//! one, a short repeat is enough for another rewind.
+
+use super::sequence::Sequence;
+use crate::text::OnLoop;
+
+/// For this many tokens after a loop, up to this many repeats of this many bytes are rewound too.
+const WARY_TOKENS: usize = 256;
+const WARY_REWINDS: usize = 64;
+const SHORT_REPEAT: usize = 32;
+
+/// Each number counts the latest tokens.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Move {
+    Hold(usize),
+    Rewind(usize),
+    /// Rewind, and close the reasoning there.
+    CloseReasoning(usize),
+    Stop,
+}
+
+#[derive(Clone, Default)]
+pub struct LoopBreaker {
+    /// The length of the output up to which the latest loop counts as recent.
+    wary_until: usize,
+    rewinds_left: usize,
+    has_looped_in_reasoning: bool,
+}
+
+impl LoopBreaker {
+    pub fn next_move(&mut self, sequence: &Sequence) -> Move {
+        let transcript = &sequence.transcript;
+        let repeats = transcript.repeats.as_ref().filter(|_| transcript.rules().on_loop == OnLoop::Rewind);
+        let Some(repeats) = repeats else { return Move::Hold(0) };
+        let (count, is_wary) = (repeats.undecided(), sequence.generated() < self.wary_until);
+        let is_thinking = sequence.pipeline.thinking.as_ref().is_some_and(|thinking| thinking.is_thinking());
+        // The answer starts with a clean slate.
+        if !is_thinking && std::mem::take(&mut self.has_looped_in_reasoning) {
+            *self = Self::default();
+            return Move::Hold(count);
+        }
+        if is_wary && self.rewinds_left > 0 {
+            if repeats.undecided_bytes() < SHORT_REPEAT {
+                return Move::Hold(count);
+            }
+            self.rewinds_left -= 1;
+            return Move::Rewind(count);
+        }
+        if !repeats.is_loop() {
+            return Move::Hold(count);
+        }
+        if self.has_looped_in_reasoning {
+            return Move::CloseReasoning(count);
+        }
+        if is_wary {
+            return if transcript.may_end_in_loop() { Move::Stop } else { Move::Hold(count) };
+        }
+        let wary_until = sequence.generated() + WARY_TOKENS;
+        *self = Self { wary_until, rewinds_left: WARY_REWINDS, has_looped_in_reasoning: is_thinking };
+        Move::Rewind(count)
+    }
+}

@@ -1,0 +1,30 @@
+//! What a sequence has learned about a position that it was rewound to.
+
+use super::{BANNED, scan};
+use crate::text::TokenId;
+
+#[derive(Clone, Default)]
+pub struct Detour {
+    /// These began something that was withdrawn. They are taken only if nothing else is allowed.
+    pub avoided: Vec<TokenId>,
+    /// There is no way on after these.
+    pub banned: Vec<TokenId>,
+}
+
+impl Detour {
+    pub(super) fn is_empty(&self) -> bool {
+        self.avoided.is_empty() && self.banned.is_empty()
+    }
+
+    pub(super) fn ban(&self, logits: &mut [f32]) {
+        self.banned.iter().for_each(|&token| logits[token as usize] = BANNED);
+    }
+
+    pub(super) fn avoid(&self, logits: &mut [f32]) {
+        let ban = |&token: &TokenId| std::mem::replace(&mut logits[token as usize], BANNED);
+        let before = Vec::from_iter(self.avoided.iter().map(ban));
+        if !before.is_empty() && scan::highest(logits) == BANNED {
+            self.avoided.iter().zip(before).for_each(|(&token, logit)| logits[token as usize] = logit);
+        }
+    }
+}

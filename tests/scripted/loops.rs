@@ -1,0 +1,112 @@
+//! `on_loop`, on models that go round and round.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use crate::model::{self, EOS, Script, id, ids, row, spoken, wants};
+use crate::server::{Server, Setup};
+use crate::support::{CHAT, user, with};
+
+const ROUNDS: [&str; 3] = ["So it goes on and on, as we said. ", "Так оно и идёт. ", "雨がまた降る。"];
+
+/// Says its `round` for ever. Its second choice is `!`, and after that it ends.
+fn looper(round: &str) -> Script {
+    let round = ids(&[round]);
+    Arc::new(move |history| match spoken(history) {
+        said if said.contains(&id("!")) => row([(EOS, 9.0)]),
+        said => row([(round[said.len() % round.len()], 30.0), (id("!"), 0.0)]),
+    })
+}
+
+#[test]
+fn a_loop_runs_on_stops_or_is_rewound_to_where_it_began_to_repeat() {
+    for round in ROUNDS {
+        let server = Server::start(looper(round));
+        let reply =
+            |action| server.chat(json!({"on_loop": action, "max_tokens": 300, "return_withdrawn": true}));
+        assert_eq!(reply("continue").finish_reason, "length");
+        let stopped = reply("stop");
+        assert_eq!((stopped.finish_reason.as_str(), &stopped.stop_reason), ("stop", &json!("loop")));
+        assert!(stopped.text.starts_with(&round.repeat(2)) && stopped.text.len() < 200, "{}", stopped.text);
+        let rewound = reply("rewind");
+        assert_eq!((rewound.text, rewound.stop_reason), (format!("{round}!"), json!(null)));
+        assert_eq!(rewound.withdrawn[0]["reason"], "loop");
+        assert!(rewound.withdrawn[0]["text"].as_str().unwrap().starts_with(round));
+    }
+}
+
+#[test]
+fn a_list_that_only_counts_on_and_prose_that_only_swaps_a_word_are_loops() {
+    let counting = String::from_iter(
+        (1..10).map(|item| format!("{item}. Bees are social insects that live in hives.\n")),
+    );
+    let seasons = ["Winter", "Spring", "Summer", "Autumn", "Monday", "Noon", "Dusk", "Night"];
+    let swapping =
+        String::from_iter(seasons.map(|it| format!("{it} is a time when the world is changing fast. ")));
+    for text in [counting, swapping] {
+        let server = Server::start(wants(&model::tokenizer(), &text));
+        assert_eq!(server.chat(json!({"on_loop": "stop", "max_tokens": 900})).stop_reason, "loop", "{text}");
+    }
+}
+
+#[test]
+fn the_servers_default_holds_in_every_dialect_unless_the_request_has_its_own() {
+    let server = Setup::new(looper(ROUNDS[0])).flags(&["--on-loop", "stop"]).start();
+    let fields = json!({"max_tokens": 200, "temperature": 0});
+    assert_eq!(server.complete(fields.clone()).stop_reason, "loop");
+    assert_eq!(
+        server.post("/v1/messages", &with(&user("hi"), fields.clone())).json()["stop_sequence"],
+        "loop"
+    );
+    assert_eq!(server.complete(with(&fields, json!({"min_tokens": 190}))).text.len(), 190);
+    assert_eq!(server.complete(with(&fields, json!({"on_loop": "continue"}))).finish_reason, "length");
+    let beams = server.generate(CHAT, &with(&user("hi"), with(&fields, json!({"use_beam_search": true}))));
+    assert_eq!(beams.choices[0].finish_reason, "length");
+}
+
+#[test]
+fn a_loop_with_no_way_out_closes_the_reasoning_or_ends_the_reply() {
+    let round = ids(&[ROUNDS[0]]);
+    let stubborn = Arc::new(move |history: &[u32]| {
+        let (said, mut logits) = (spoken(history), vec![f32::NEG_INFINITY; model::LOGITS]);
+        let next = match said.iter().rposition(|&token| token == id("</think>")) {
+            Some(closer) => [id("!"), EOS][said.len() - closer - 1],
+            None => round[said.len() % round.len()],
+        };
+        logits[next as usize] = 0.0;
+        logits
+    });
+    let fields = json!({"on_loop": "rewind", "max_tokens": 1000});
+    assert_eq!(Server::start(stubborn.clone()).chat(fields.clone()).stop_reason, "loop");
+
+    // This one can be made to write anything, but would always sooner go on as before.
+    let thinker =
+        Arc::new(move |history: &[u32]| stubborn(history).iter().map(|logit| logit.max(-50.0)).collect());
+    let server = Setup::new(thinker).template("<|bot|><think>").start();
+    let choice = server.chat(with(&fields, json!({"thinking_budget_message": "Enough."})));
+    assert!(choice.reasoning.ends_with(" Enough."), "{:?}", choice.reasoning);
+    assert_eq!((choice.text.as_str(), choice.stop_reason), ("!", json!(null)));
+}
+
+#[test]
+fn tables_lists_code_and_an_answer_that_repeats_its_reasoning_are_not_loops() {
+    let rows = |row: fn(usize) -> String| String::from_iter((0..12).map(row));
+    let draft = "The capital of France is Paris, which lies on the Seine, and it has been so for a long time. \
+        Kings have left it for other towns now and then, but the government has always come back to it in the end.";
+    let texts = [
+        rows(|row| format!("| {row} | yes | no | 0.00 |\n")),
+        rows(|row| format!("- item {row}: none\n")),
+        rows(|row| format!("    assert_eq!(table.get({row}), None);\n")),
+        rows(|row| format!("The square of the number {row} is equal to {}.\n", row * row)),
+        String::from_iter((0..150).map(|number| format!("{number}\n"))),
+        format!("# {}\n", "🚨".repeat(50)),
+        format!("{}\nTitle\n{}\n[{}0]", "=".repeat(80), "=".repeat(80), "0, ".repeat(40)),
+        format!("<think>{draft}</think>{draft}"),
+    ];
+    for text in texts {
+        let server = Server::start(wants(&model::tokenizer(), &text));
+        let reply = |action| server.chat(json!({"on_loop": action, "max_tokens": 900}));
+        assert_eq!([reply("stop"), reply("rewind")], [(); 2].map(|()| reply("continue")), "{text}");
+    }
+}
