@@ -35,6 +35,7 @@ REPLIES = {
     "Hello": GREETING,
     "Bye": "Goodbye.",
     "weather": call("get_temperature", city="Oslo"),
+    "Half": call("get_temperature", city="Oslo").split("slo")[0],
     "warm": "Wear shorts.",
     "cold": "Wear a coat.",
     "Think": f"<think>{THOUGHT}</think>42",

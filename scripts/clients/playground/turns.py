@@ -85,6 +85,15 @@ def check_enter_in_an_old_result_deletes_nothing(site: Site) -> None:
         ]
 
 
+def check_a_call_that_was_cut_off_says_that_it_is_not_sent(site: Site) -> None:
+    with site.page() as page:
+        control(page, "Tools").fill(TOOLS)
+        control(page, "Max tokens").fill("1")
+        expect(ask(page, "Half").locator(".call")).to_contain_text("cut off, so it is not sent")
+        assert sent(page, lambda: start(page, "Bye"))["messages"][1] == {"role": "assistant", "content": ""}
+        assert texts(page)[-1] == "Goodbye."
+
+
 def check_run_again_keeps_the_seed_the_reply_and_the_focus(site: Site) -> None:
     with site.page() as page:
         first = sent(page, lambda: start(page, "Hello"))

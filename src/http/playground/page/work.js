@@ -11,7 +11,7 @@ import * as tabs from "./tabs.js";
 /** @typedef {{shape: Shape, get: () => any, set: (value: any) => void, title?: () => string | undefined}} Part */
 /** @typedef {Record<string, unknown>} Snapshot Some parts' values, by name. */
 
-/** Raise this when a part's shape changes, and convert older parts in `load`. */
+/** Raise this when a part is added or changes its shape, and convert older work in `load`. */
 export const VERSION = 1;
 const TITLE_LENGTH = 80;
 const PROBLEMS = {
