@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from types import ModuleType
 
-from . import keeping, looks, real_model, turns
+from . import controls, keeping, looks, real_model, turns
 from .site import Site, chromium, scripted_site
 
 
@@ -15,7 +15,7 @@ def check_with_the_default_model(url: str) -> None:
 
 def check_with_a_scripted_model(binary: str) -> None:
     with chromium() as browser, scripted_site(browser, binary) as site:
-        run([keeping, turns, looks], site)
+        run([keeping, turns, looks, controls], site)
 
 
 def run(modules: Iterable[ModuleType], site: Site) -> None:

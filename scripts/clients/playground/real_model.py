@@ -121,8 +121,38 @@ def check_tool_call_and_stop(site: Site) -> None:
         assert said(sent(page, lambda: start(page, "Thanks.")))[-2] == f"assistant: {kept}"
 
 
+def check_withdrawn_text_is_struck_through_and_not_sent(site: Site) -> None:
+    with site.page() as page:
+        control(page, "Temperature").fill("0")
+        control(page, "Max tokens").fill("24")
+        control(page, "Constraint").select_option("Regex")
+        # Offsets count code points, of which the crab is one.
+        control(page, "Regex").fill("🦀 Столица: (Paris|Lyon)!")
+        control(page, "Banned phrases").fill("paris")
+        turn = ask(page, "What is the capital of France?")
+        for shows_tokens in [True, False]:
+            page.get_by_label("Show tokens").set_checked(shows_tokens)
+            view = turn.locator(".tokens:visible, .content:visible")
+            expect(view.locator("del").first).to_have_text(re.compile("Paris"))
+            expect(view).to_have_text(re.compile(r"^🦀 Столица:( ?Paris)+ ?Lyon!"))
+            reload(page)
+        control(page, "Max tokens").fill("1")
+        assert said(sent(page, lambda: start(page, "Thanks.")))[1] == "assistant: 🦀 Столица: Lyon!"
+
+
+def check_a_healed_token_is_shown_whole(site: Site) -> None:
+    with site.page() as page:
+        page.get_by_label("Completion").check()
+        control(page, "Temperature").fill("0")
+        control(page, "Max tokens").fill("2")
+        control(page, "Heal the last token").check()
+        turn = ask(page, "The capital of France is Par")
+        assert texts(turn)[0].startswith("is")
+        expect(turn.locator(".token:not(.unsent)").first).to_have_text(" Paris")
+
+
 def check_every_control_has_an_input(site: Site) -> None:
-    by_the_page = "model messages prompt logprobs stream stream_options"
+    by_the_page = "model messages prompt logprobs stream stream_options return_withdrawn"
     other_spellings = "max_new_tokens min_new_tokens max_completion_tokens response_format"
     not_decoding = (
         "priority request_id cache_salt kv_transfer_params prompt_embeds prompt_logprobs return_token_ids "

@@ -38,6 +38,7 @@ REPLIES = {
     "Half": call("get_temperature", city="Oslo").split("slo")[0],
     "warm": "Wear shorts.",
     "cold": "Wear a coat.",
+    "Ponder": "<think>Hmm",
     "Think": f"<think>{THOUGHT}</think>42",
 }
 

@@ -1,12 +1,15 @@
 """What is on screen is what is sent."""
 
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 from playwright.sync_api import Route, expect
 
+from parrot import write_actor
 from serving import serving
 
-from ..common import KEY
+from ..common import KEY, send
 from .actions import (
     COMPLETIONS,
     TOOLS,
@@ -21,7 +24,8 @@ from .actions import (
     start,
     texts,
 )
-from .site import GREETING, THOUGHT, Site, reload
+from .looks import assert_all_fits
+from .site import GREETING, PHONE, THOUGHT, Site, reload
 
 
 def check_stopped_and_refused_turns_are_sent(site: Site) -> None:
@@ -145,6 +149,35 @@ def check_reasoning_is_set_apart_and_sent_back(site: Site) -> None:
         assert turn.locator(".content").inner_text() == "42" and turn.locator("i").count() == 0
         answer = sent(page, lambda: start(page, "Bye"))["messages"][1]
         assert answer == {"role": "assistant", "content": "42", "reasoning": THOUGHT}
+
+
+def check_each_side_has_its_own_model(site: Site) -> None:
+    with tempfile.TemporaryDirectory() as other:
+        write_actor(Path(other), {"Hello": "Howdy."})
+        with (
+            serving(site.binary, site.folder, other, "--api-key", KEY) as server,
+            replace(site, url=server.url).page(**PHONE) as page,
+        ):
+            first, second = (page.get_by_label(name, exact=True) for name in ["Model", "Model of side B"])
+            expect(second).to_be_hidden()
+            first.select_option(index=1)
+            assert texts(ask(page, "Hello")) == ["Howdy."]
+            page.get_by_label("Compare").check()
+            second.select_option(index=0)
+            reload(page)
+            turn = ask(page, "Hello")
+            assert texts(turn) == ["Howdy.", GREETING]
+            expect(turn.locator(".heading").last).to_contain_text(second.input_value())
+            assert_all_fits(page)
+
+            # The test's models all generate, so the listing is edited to have one that embeds.
+            listing = send(f"{server.url}/v1/models")[0][0]
+            assert [model["task"] for model in listing["data"]] == ["generate"] * 2
+            listing["data"][0]["task"] = "embed"
+            page.route("**/v1/models", lambda route: route.fulfill(json=listing))
+            reload(page)
+            expect(first).to_be_hidden()
+            assert texts(ask(page, "Hello")) == ["Howdy."] * 2
 
 
 def check_a_restart_with_another_model(site: Site) -> None:

@@ -84,6 +84,26 @@ export const DECODING = [
     ],
   },
   {
+    title: "Rewinding",
+    controls: [
+      { field: "banned_strings", label: "Banned phrases", kind: "lines", hint: "One on each line" },
+      {
+        field: "on_loop",
+        label: "On a loop",
+        kind: "select",
+        options: { "": "auto", continue: "Go on", stop: "Stop", rewind: "Rewind" },
+      },
+    ],
+  },
+  {
+    title: "Reasoning",
+    controls: [
+      { field: "reasoning_effort", label: "Reasoning effort", kind: "text", mode: "chat" },
+      whole("thinking_budget", "Thinking budget", "none"),
+      { field: "thinking_budget_message", label: "Closing sentence", kind: "prose", hint: "None" },
+    ],
+  },
+  {
     title: "Tools",
     controls: [
       { field: "tools", label: "Tools", kind: "json", hint: '[{"type": "function", …}]', mode: "chat" },
@@ -102,6 +122,25 @@ export const DECODING = [
       number("alpha_frequency_src", "Alpha frequency, prompt", "0"),
       number("alpha_presence_src", "Alpha presence, prompt", "0"),
       whole("alpha_src_penalty_end_idx", "Prompt tokens counted", "all"),
+    ],
+  },
+  {
+    title: "DRY",
+    controls: [
+      number("dry_multiplier", "DRY multiplier", "off", [0, 2, 0]),
+      number("dry_base", "DRY base", "1.75", [1, 4, 1.75]),
+      whole("dry_allowed_length", "Allowed repeat", "2"),
+      whole("dry_penalty_last_n", "Tokens searched", "all"),
+      { field: "dry_sequence_breakers", label: "Sequence breakers", kind: "lines", hint: '\\n\n:\n"\n*' },
+    ],
+  },
+  {
+    title: "More samplers",
+    controls: [
+      number("top_n_sigma", "Top n sigma", "off", [0, 4, 0]),
+      number("typical_p", "Typical p", "off", [0, 1, 1]),
+      number("xtc_probability", "XTC chance", "off", [0, 1, 0]),
+      number("xtc_threshold", "XTC threshold", "0.1", [0, 0.5, 0.1]),
     ],
   },
   {
@@ -127,8 +166,8 @@ export const DECODING = [
       { field: "bad_words", label: "Bad words", kind: "lines", hint: "One on each line" },
       { field: "allowed_token_ids", label: "Allowed token ids", kind: "ids", hint: "all" },
       { field: "logit_bias", label: "Logit bias", kind: "json", hint: '{"13": -5}' },
-      { field: "logits_processors", label: "Processors", kind: "json", hint: '["dry"]' },
-      { field: "vllm_xargs", label: "Their arguments", kind: "json", hint: '{"multiplier": 1.5}' },
+      { field: "logits_processors", label: "Processors", kind: "json", hint: '["no_repeat_ngram"]' },
+      { field: "vllm_xargs", label: "Their arguments", kind: "json", hint: '{"ngram_size": 3}' },
     ],
   },
   {
@@ -150,9 +189,9 @@ export const DECODING = [
         hint: "Text after the gap to fill",
         mode: "completion",
       },
+      flag("token_healing", "Heal the last token", { mode: "completion" }),
       flag("echo", "Score the prompt too", { mode: "completion" }),
       flag("add_special_tokens", "Add the start token", { initial: true, mode: "completion" }),
-      { field: "reasoning_effort", label: "Reasoning effort", kind: "text", mode: "chat" },
       {
         field: "chat_template_kwargs",
         label: "Template variables",

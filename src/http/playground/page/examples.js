@@ -68,6 +68,33 @@ export const EXAMPLES = [
     ],
   },
   {
+    title: "Ban a phrase",
+    about: "See what the model takes back",
+    mode: "chat",
+    prompt: "Describe a lighthouse at night in two sentences.",
+    sides: [{ temperature: "0", banned_strings: "beacon\nguiding ships\ndark" }],
+  },
+  {
+    title: "Break a loop",
+    about: "Going on, against going back",
+    mode: "completion",
+    prompt: "The old bridge was",
+    sides: [
+      { temperature: "0", max_tokens: "160", on_loop: "continue" },
+      { temperature: "0", max_tokens: "160", on_loop: "rewind" },
+    ],
+  },
+  {
+    title: "Heal a prompt",
+    about: "One that ends inside a word",
+    mode: "completion",
+    prompt: "The capital of France is Par",
+    sides: [
+      { temperature: "0", max_tokens: "12" },
+      { temperature: "0", max_tokens: "12", token_healing: true },
+    ],
+  },
+  {
     title: "Score a text",
     about: "Which words surprise the model?",
     mode: "completion",

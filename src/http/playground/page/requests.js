@@ -8,9 +8,6 @@ import { userMessages } from "./turn.js";
 /** @import {Mode, Request} from "./server.js" */
 /** @import {Turn} from "./turn.js" */
 
-/** The controls that may take text back. */
-const REWINDING = ["banned_strings", "on_loop", "logits_processors"];
-
 /**
  * The request of each side, or none if a setting cannot be read.
  * @param {Mode} mode
@@ -29,7 +26,8 @@ export function compose(mode, earlier, prompt, seed) {
         : [{ prompt: prompt?.text }, { logprobs: top_logprobs }];
     const streaming = fields.use_beam_search ? {} : { stream: true, stream_options: { include_usage: true } };
     if ((fields.seed ?? -1) === -1) fields.seed = seed;
-    if (REWINDING.some((name) => name in fields)) fields.return_withdrawn = true;
+    // The server's own default for loops may rewind too.
+    fields.return_withdrawn = true;
     return { mode, body: { model: models.chosen(side), ...input, ...fields, ...logprobs, ...streaming } };
   });
 }
