@@ -123,7 +123,9 @@ fn a_normalizer_is_applied_or_refused_by_name() {
 #[ignore = "needs SCONCE_VOCABULARIES to name the folder `models` of llama.cpp's source"]
 fn published_vocabularies_give_the_tokens_that_llama_cpp_has_recorded() {
     let folder = Folder::new(std::env::var("SCONCE_VOCABULARIES").unwrap());
-    for name in ["phi-3", "gemma-4", "qwen35", "qwen2", "llama-bpe", "llama-spm", "gpt-2", "refact"] {
+    for name in
+        ["phi-3", "gemma-4", "qwen35", "qwen2", "llama-bpe", "llama-spm", "gpt-2", "refact", "bert-bge"]
+    {
         let path = |ending: &str| folder.path(&format!("ggml-vocab-{name}.gguf{ending}"));
         let keys = Header::read(&path("")).unwrap().keys;
         let vocabulary = Vocabulary::new(&keys).unwrap();

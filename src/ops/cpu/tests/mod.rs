@@ -106,3 +106,21 @@ fn kernels_that_compute_wrongly_give_way_to_the_generic_ones() {
     let broken = Cpu { level: Level::Avx512, kernels: Box::new(SwapsPairs), ..levels(1).next().unwrap() };
     assert_eq!(broken.checked().unwrap().level, Level::Generic);
 }
+
+#[test]
+fn work_on_blocks_of_rows_has_the_bits_of_work_on_all_and_passes_on_an_error() {
+    let [x, stream] =
+        [(32, 0), (40, 1)].map(|(width, seed)| synthetic(203, width, seed, &Device::Cpu).unwrap());
+    for cpu in levels(3) {
+        let matrix = Synthetic { precision: Precision::Bf16, rows: 40, columns: 32 };
+        let weights = cpu.load_linear(&matrix, None).unwrap();
+        let work =
+            |cpu: &Cpu, [x, stream]: [&Tensor; 2]| cpu.add_scaled(stream, &cpu.linear(x, &weights)?, 1.0);
+        let in_blocks = cpu.by_rows([&x, &stream], 40, |cpu, parts| {
+            assert!(parts[0].dim(0)? < 100);
+            work(cpu, parts)
+        });
+        assert_eq!(bits(&in_blocks.unwrap()), bits(&work(&cpu, [&x, &stream]).unwrap()), "{}", cpu.level);
+        assert!(cpu.by_rows([&x, &stream], 41, work).is_err());
+    }
+}
