@@ -49,6 +49,8 @@ mod stops;
 #[path = "../support/mod.rs"]
 mod support;
 mod templates;
+#[cfg(target_os = "linux")]
+mod terminal;
 mod tools;
 mod transfer;
 mod variables;

@@ -4,6 +4,8 @@
 mod basics;
 mod client;
 mod images;
+#[cfg(target_os = "linux")]
+pub mod terminal;
 
 #[allow(unused_imports)]
 pub use basics::*;

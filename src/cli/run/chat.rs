@@ -15,6 +15,7 @@ const HELP: &str = "\
 /help       Show this
 
 Ctrl-C      Stop a reply, or drop what you have typed
+Up, Ctrl-R  Go back through earlier messages, or search them
 \\           At the end of a line, go on in the next
 Start with a space to send a word that begins with a slash.";
 
@@ -24,6 +25,10 @@ pub fn chat(runtime: &Runtime, session: &mut Session, mut editor: Editor) -> Res
         eprintln!();
         let message = match editor.read()? {
             Typed::Message(message) => message,
+            Typed::Cancelled => {
+                eprintln!("[Ctrl-D or /bye leaves]");
+                continue;
+            }
             Typed::End => return Ok(()),
         };
         match command_of(&message) {

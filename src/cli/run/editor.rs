@@ -1,30 +1,85 @@
-//! Reads messages from a person.
+//! Reads messages from a person, with line editing and a history that outlasts the chat.
 
-use std::io;
+use std::fs::DirBuilder;
+use std::io::ErrorKind;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rustyline::error::ReadlineError;
+use rustyline::{Behavior, Config, DefaultEditor};
+
+const HISTORY_ENTRIES: usize = 1000;
 
 pub enum Typed {
     Message(String),
+    /// Ctrl-C.
+    Cancelled,
     /// Ctrl-D.
     End,
 }
 
-pub struct Editor;
+pub struct Editor {
+    lines: DefaultEditor,
+    history_file: Option<PathBuf>,
+}
 
 impl Editor {
-    /// A line that ends in a backslash goes on in the next.
+    pub fn new(keeps_history: bool) -> Result<Self> {
+        // The prompt goes to the terminal even if the answers go to a pipe.
+        let config = Config::builder().behavior(Behavior::PreferTerm).max_history_size(HISTORY_ENTRIES)?;
+        let mut lines = DefaultEditor::with_config(config.build()).context("cannot use the terminal")?;
+        let history_file = history_file().filter(|_| keeps_history);
+        // There is none at first.
+        let _ = history_file.as_ref().map(|path| lines.load_history(path));
+        Ok(Self { lines, history_file })
+    }
+
+    /// A line that ends in a backslash goes on in the next. Pasted lines are one message too.
     pub fn read(&mut self) -> Result<Typed> {
         let mut message = String::new();
         loop {
-            eprint!("{}", if message.is_empty() { "> " } else { "  " });
-            let line =
-                io::stdin().lines().next().transpose().context("cannot read the terminal as UTF-8 text")?;
-            let Some(line) = line else { return Ok(Typed::End) };
+            let line = match self.lines.readline(if message.is_empty() { "> " } else { "  " }) {
+                Ok(line) => line,
+                Err(ReadlineError::Interrupted) => return Ok(Typed::Cancelled),
+                Err(ReadlineError::Eof) => return Ok(Typed::End),
+                Err(ReadlineError::Io(error)) if error.kind() == ErrorKind::InvalidData => {
+                    eprintln!("error: that was not UTF-8; check the terminal's encoding");
+                    return Ok(Typed::Message(String::new()));
+                }
+                Err(error) => return Err(error).context("cannot read the terminal"),
+            };
             match line.strip_suffix('\\') {
                 Some(start) => message += &format!("{start}\n"),
-                None => return Ok(Typed::Message(message + &line)),
+                None => {
+                    message += &line;
+                    self.remember(&message);
+                    return Ok(Typed::Message(message));
+                }
             }
         }
     }
+
+    /// At once, since a chat may end with its terminal.
+    fn remember(&mut self, message: &str) {
+        let _ = self.lines.add_history_entry(message);
+        let Some(path) = self.history_file.take() else { return };
+        match self.save(&path) {
+            Ok(()) => self.history_file = Some(path),
+            Err(error) => eprintln!("warning: cannot keep the history in {} ({error})", path.display()),
+        }
+    }
+
+    fn save(&mut self, path: &Path) -> Result<()> {
+        path.parent()
+            .map(|folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))
+            .transpose()?;
+        Ok(self.lines.append_history(path)?)
+    }
+}
+
+/// Its first line gives its format's version.
+fn history_file() -> Option<PathBuf> {
+    let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    Some(given.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("sconce/history"))
 }

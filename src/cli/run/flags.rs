@@ -48,6 +48,10 @@ pub struct RunFlags {
     #[arg(long, value_name = "KEY", env = "SCONCE_API_KEY", hide_env_values = true)]
     api_key: Option<String>,
 
+    /// Neither read nor write the file of earlier messages
+    #[arg(long)]
+    pub no_history: bool,
+
     #[command(flatten)]
     pub options: PromptFlags,
 

@@ -21,7 +21,7 @@ pub fn run(flags: RunFlags, registry: Registry) -> Result<()> {
         let mut session = Session::new(source, options)?;
         match &prompt {
             Some(prompt) => runtime.block_on(session.answer(prompt)).map(drop),
-            None => chat(&runtime, &mut session, Editor),
+            None => chat(&runtime, &mut session, Editor::new(!flags.no_history)?),
         }
     };
     if let Some(client) = flags.client()? {

@@ -13,6 +13,8 @@ use super::runs::{WEIGHTS, chat_model};
 use super::stand_in::{COMMIT, Hub};
 use crate::process::fails;
 use crate::support::fixture;
+#[cfg(target_os = "linux")]
+use crate::support::terminal::Terminal;
 
 const ALL: [&str; 3] = ["us/tiny", "us/tiny:F16", "us/tiny:Q4_K_M"];
 
@@ -154,6 +156,33 @@ fn rm_removes_nothing_when_in_doubt() {
     lock.lock().unwrap();
     fails(&mut hub.sconce("rm -y us/tiny"), &["another process is downloading"]);
     assert_eq!(files(hub.cache.path()), before);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn rm_asks_in_a_terminal_and_takes_only_yes_for_yes() {
+    let (hub, _model) = pulled();
+    for (keys, code) in [("\r", 1), ("n\r", 1), ("yesterday\r", 1), ("\x04", 1), ("Y\r", 0)] {
+        assert_eq!(hub.names(), ALL);
+        let mut terminal = Terminal::start(&hub.sconce("rm us/tiny:F16"));
+        assert!(terminal.until("[y/N] ").contains("us/tiny:F16 ("));
+        terminal.press(keys);
+        assert_eq!(terminal.exit_code(), Some(code), "{keys:?}");
+    }
+    assert_eq!(hub.names(), ["us/tiny", "us/tiny:Q4_K_M"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_chat_with_no_model_named_has_the_default_one() {
+    let (hub, _model) = pulled();
+    fs::rename(hub.cached(""), hub.cache.path().join("models--ibm-granite--granite-4.0-350m")).unwrap();
+    let mut command = hub.sconce("run --no-history --threads 1 --max-tokens 3 --ignore-eos");
+    let mut terminal = Terminal::start(command.env("HF_HUB_OFFLINE", "1"));
+    terminal.say("1\r");
+    terminal.until("[3 tokens in ");
+    terminal.say("/bye\r");
+    assert_eq!(terminal.exit_code(), Some(0));
 }
 
 #[test]
