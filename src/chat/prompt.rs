@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::conversation::{Content, Conversation, Ending, Message, Part};
+use super::conversation::{Content, Conversation, Ending, Message, Part, Role};
 use super::effort::fit_to_harmony;
 use super::guards::Guards;
 use super::reasoning;
@@ -45,9 +45,14 @@ pub struct ChatOptions {
     pub tool_format: Option<&'static ToolFormat>,
     /// Defaults for the template's variables.
     pub variables: Map<String, Value>,
+    /// For a conversation that does not begin with a system message.
+    pub system_prompt: Option<String>,
 }
 
 pub struct ChatFormat {
+    /// Of the template for requests with no tools.
+    pub source: Option<String>,
+    system_prompt: Option<String>,
     plain: Option<Template>,
     with_tools: Option<Template>,
     /// Whether the model came with a template that has nothing in it.
@@ -117,11 +122,18 @@ impl ChatFormat {
             reasoning_markers,
             channels,
             template_thinks: own_markers.is_some(),
+            source: default,
+            system_prompt: options.system_prompt,
         })
     }
 
     pub fn has_template(&self) -> bool {
         self.plain.is_some()
+    }
+
+    /// Whether the template knows of reasoning.
+    pub fn thinks(&self) -> bool {
+        self.template_thinks
     }
 
     pub fn tool_format(&self) -> Option<&'static ToolFormat> {
@@ -145,6 +157,11 @@ impl ChatFormat {
         let template = if conversation.tools.is_empty() { &self.plain } else { &self.with_tools };
         let missing = if self.is_empty { ChatError::EmptyTemplate } else { ChatError::NoTemplate };
         let template = template.as_ref().ok_or(missing)?;
+        if let Some(text) = &self.system_prompt
+            && conversation.messages.first().is_some_and(|first| first.role != Role::System)
+        {
+            conversation.messages.insert(0, Message::new(Role::System, text));
+        }
         let continues = conversation.ending == Ending::Continue;
         let continued = conversation.messages.last_mut().filter(|_| continues).map(mark_for_continuing);
         let has_headers = self.channels.is_some_and(Channels::has_headers);

@@ -83,6 +83,11 @@ impl Body {
         self.fields.contains_key(name)
     }
 
+    /// Whether the field is absent, or is an empty string or list.
+    pub(super) fn is_blank(&self, name: &str) -> bool {
+        self.fields.get(name).is_none_or(|value| value == "" || value.as_array().is_some_and(Vec::is_empty))
+    }
+
     pub(super) fn take(&mut self, name: &str) -> Option<Value> {
         self.fields.shift_remove(name)
     }

@@ -36,11 +36,12 @@ pub use self::event::{Delta, Event, Finish, Header, PromptProgress, ReadPrompt, 
 pub use self::generation::{Generation, Prepared};
 pub use self::images::{Image, ImageHost, ImageOptions, ImageSource};
 pub use self::loaded::{
-    BatchLimits, DiskOptions, LoadedModel, ModelOptions, SamplingDefaults, Speculate, template_variables,
-    tool_format_names,
+    Abilities, BatchLimits, DiskOptions, LoadedModel, ModelOptions, SamplingDefaults, Speculate,
+    template_variables, tool_format_names,
 };
 pub use self::models::{
-    Facts, Foreseen, Found, Hold, KeepAlive, Listed, Need, Offered, Opened, Served, SetOptions, open_files,
+    Facts, Foreseen, Found, Hold, KeepAlive, Listed, Need, Offered, Opened, PullProgress, Pulling, Served,
+    SetOptions, open_files,
 };
 pub use self::names::{FieldNames, Place, top_field};
 pub use self::perplexity::{Perplexity, perplexity};

@@ -2,6 +2,7 @@
 //! dialect reads the body, and writes the reply.
 
 mod access;
+mod answering;
 mod app;
 mod awaiting;
 mod connections;
@@ -9,6 +10,7 @@ mod error;
 mod framing;
 mod generating;
 mod layers;
+mod ollama;
 mod openapi;
 mod playground;
 mod preparing;

@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::framing::LINES_TYPE;
+use crate::dialects::ollama::models::{List, Offered, Running};
 use crate::dialects::openai::embeddings::EmbeddingList;
 use crate::dialects::openai::models::{Model, ModelList};
 use crate::dialects::openai::rerank::Ranking;
@@ -106,6 +107,11 @@ fn ollama_paths(types: &mut SchemaGenerator) -> Vec<(&'static str, Value)> {
     vec![
         ("/api/chat", post("ollamaChat", "Answer a conversation, in Ollama's shape", "OllamaChatRequest", lines::<ollama::chat::Reply>(types))),
         ("/api/generate", post("ollamaGenerate", "Answer or continue a prompt, in Ollama's shape", "OllamaGenerateRequest", lines::<ollama::generate::Reply>(types))),
+        ("/api/tags", get("ollamaTags", "List every model under each of its names", content::<List<Offered>>(types))),
+        ("/api/ps", get("ollamaPs", "List the models that are loaded", content::<List<Running>>(types))),
+        ("/api/show", post("ollamaShow", "Describe a model, without loading it", "OllamaShowRequest", content::<ollama::show::Shown>(types))),
+        ("/api/pull", post("ollamaPull", "Download a model, if the server has --allow-pull", "OllamaPullRequest", lines::<ollama::pull::Status>(types))),
+        ("/api/version", keyless(get("ollamaVersion", "The release of Ollama whose API is served", content::<ollama::models::Version>(types)))),
     ]
 }
 

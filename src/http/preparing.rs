@@ -91,7 +91,7 @@ fn read<W: Work>(app: &App, upload: &Upload, reader: Reader<W>, early: Early) ->
     let found = app.server.models.find(body.read::<ModelField>()?.model.as_deref())?;
     upload.addressee.set(&found.foreseen.name);
     let work = reader(&mut body)?;
-    let ignored = Ignored(body.into_ignored().take(MAX_IGNORED_NAMES).collect());
+    let ignored = Ignored::left_in(body);
     if let Some(early) = early
         && let Some(stand_in) = work.stand_in(&found.foreseen)
     {
@@ -109,6 +109,10 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
 
 impl Ignored {
     pub const HEADER: &str = "x-sconce-ignored";
+
+    pub fn left_in(body: Body) -> Self {
+        Self(body.into_ignored().take(MAX_IGNORED_NAMES).collect())
+    }
 
     /// The header's value.
     pub fn list(&self) -> Option<String> {

@@ -3,21 +3,22 @@
 use axum::extract::rejection::PathRejection;
 use axum::extract::{MatchedPath, Path, State};
 use axum::http::header;
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
 
+use super::answering::answer;
 use super::app::{App, Serving};
 use super::awaiting::await_reply;
 use super::error::Result;
-use super::generating::{generate, json_response};
+use super::generating::generate;
 use super::openapi::{self, Version};
-use super::preparing::{Reader, blocking, read_and_run};
+use super::preparing::{Reader, blocking};
 use super::upload::Upload;
 use super::{playground, transfer};
 use crate::dialects::openai::{chat, completions, embeddings, models, rerank, responses, tokens};
 use crate::dialects::{Answer, ApiError, Promise, Translation, Work, anthropic, ollama, systemone};
-use crate::generate::{BLOCKS_ROUTE, loggable};
+use crate::generate::BLOCKS_ROUTE;
 
 /// The routes that need the API key, if there is one.
 pub fn keyed() -> Router<App> {
@@ -28,8 +29,6 @@ pub fn keyed() -> Router<App> {
         .route("/v1/responses", generating(responses::read))
         .route(anthropic::ROUTE, generating(anthropic::read))
         .route("/v1/messages/count_tokens", answering(anthropic::count_tokens))
-        .route("/api/chat", generating(ollama::chat::read))
-        .route("/api/generate", generating(ollama::generate::read))
         .route("/v1/embeddings", awaiting(embeddings::read))
         .route("/v1/rerank", awaiting(rerank::read))
         .route("/v2/rerank", awaiting(rerank::read))
@@ -40,6 +39,7 @@ pub fn keyed() -> Router<App> {
         .route("/tokenize", answering(tokens::tokenize))
         .route("/detokenize", answering(tokens::detokenize))
         .route(BLOCKS_ROUTE, post(transfer::supply))
+        .merge(super::ollama::routes())
 }
 
 /// The routes that need no key.
@@ -48,6 +48,7 @@ pub fn open() -> Router<App> {
         .route("/openapi.json", get(openapi::document))
         .route("/health", get(async |_: Serving| ()))
         .route("/version", get(async || Json(Version::CURRENT)))
+        .route("/api/version", get(async || Json(ollama::models::Version::CURRENT)))
         .route("/metrics", get(report_metrics))
 }
 
@@ -65,21 +66,6 @@ fn awaiting<W: Work<Output = Promise>>(reader: Reader<W>) -> MethodRouter<App> {
 /// For a route that generates nothing.
 fn answering<W: Work<Output = Answer>>(reader: Reader<W>) -> MethodRouter<App> {
     post(move |Serving(app): Serving, route: MatchedPath, upload: Upload| answer(app, route, upload, reader))
-}
-
-async fn answer<W: Work<Output = Answer>>(
-    app: App,
-    route: MatchedPath,
-    upload: Upload,
-    reader: Reader<W>,
-) -> Result<Response> {
-    let (arrived, id) = (upload.ticket.arrived, upload.ids.given.clone());
-    let (Answer { json, tokens, ignored: unused }, mut ignored) =
-        read_and_run(&app, upload, reader, None).await?;
-    ignored.0.extend(unused);
-    let (id, total_ms) = (id.as_deref().map(loggable), arrived.elapsed().as_millis() as u64);
-    tracing::info!(id, route = route.as_str(), outcome = "done", tokens, total_ms, "request");
-    Ok(ignored.add_to(json_response(json)))
 }
 
 async fn list_models(Serving(app): Serving) -> Result<impl IntoResponse> {

@@ -1,6 +1,7 @@
 //! Between tokens and text: the tokenizer, token bytes, UTF-8, stop strings, banned phrases and loops.
 
 mod channels;
+mod fill;
 mod guard;
 mod passages;
 mod phrases;

@@ -41,6 +41,7 @@ pub struct Entry {
     keep_alive: Option<Time>,
     chat_template: Option<String>,
     chat_template_kwargs: Option<Map<String, Value>>,
+    system: Option<String>,
     tool_call_parser: Option<String>,
     draft_model: Option<String>,
     #[serde(default)]
@@ -120,6 +121,7 @@ impl Entry {
             keep_alive: time,
             chat_template,
             chat_template_kwargs,
+            system,
             tool_call_parser,
             draft_model,
             sampling: Sampling { temperature, top_p, top_k, min_p, repetition_penalty },
@@ -156,6 +158,7 @@ impl Entry {
                 .template_variables
                 .extend(variables.map_err(|problem| anyhow!("`chat_template_kwargs`: {problem}"))?);
         }
+        options.system_prompt = system;
         if let Some(name) = tool_call_parser {
             let known = tool_format_names();
             ensure!(

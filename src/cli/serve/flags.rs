@@ -154,6 +154,7 @@ impl ServeFlags {
             batch: BatchLimits { sequences: self.max_num_seqs, batch_tokens: self.max_num_batched_tokens },
             chat_template: self.chat_template.clone(),
             template_variables: self.chat_template_kwargs.clone().unwrap_or_default(),
+            system_prompt: None,
             tool_format: self.tool_call_parser.clone(),
             trusts_message_tokens: self.trust_message_tokens,
             sampling: SamplingDefaults::default(),

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::messages::{self, WireMessage};
-use super::output::{Call, Line, News, Said};
+use super::output::{Call, Line, News, Said, blank_reply};
+use super::residence::{Blank, Residence};
 use super::settings;
 use crate::chat::Role;
 use crate::dialects::body::Body;
@@ -16,6 +17,12 @@ use crate::dialects::tool_choice::{self, Members};
 use crate::generate::{FieldNames, Function, Input, Place};
 
 pub type Reply = Line<ChatOutput>;
+
+pub static BLANK: Blank = Blank {
+    inputs: &["messages"],
+    reply: blank_reply::<ChatOutput>,
+    read: |body| Residence::read(body, &BLANK),
+};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct ChatFields {

@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::messages;
-use super::output::{Line, News, Said};
+use super::output::{Line, News, Said, blank_reply};
+use super::residence::{Blank, Residence};
 use super::settings;
 use crate::chat::{Message, Role};
 use crate::dialects::body::Body;
@@ -14,6 +15,12 @@ use crate::dialects::route::Translation;
 use crate::generate::{Chat, Field, FieldNames, Input, Text};
 
 pub type Reply = Line<GenerateOutput>;
+
+pub static BLANK: Blank = Blank {
+    inputs: &["prompt", "suffix", "images"],
+    reply: blank_reply::<GenerateOutput>,
+    read: |body| Residence::read(body, &BLANK),
+};
 
 /// The template, in Go's syntax, that adds nothing to the prompt.
 pub const BARE_TEMPLATE: &str = "{{ .Prompt }}";

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+use crate::dialects::route::to_json;
 use crate::generate::Offer;
 
 /// Where a route's replies have their text.
@@ -44,6 +45,8 @@ pub struct Line<S> {
 pub enum DoneReason {
     Stop,
     Length,
+    Load,
+    Unload,
 }
 
 /// Durations are in nanoseconds.
@@ -110,6 +113,11 @@ impl<S: Said> Line<S> {
             totals: None,
         }
     }
+}
+
+/// The reply to a request that only loads or unloads its model.
+pub fn blank_reply<S: Said>(model: &str, reason: DoneReason) -> String {
+    to_json(&Line::<S>::new(model, News::default(), Some(reason)))
 }
 
 pub fn timestamp(time: impl Into<DateTime<Utc>>) -> String {

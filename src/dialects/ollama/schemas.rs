@@ -6,17 +6,23 @@ use serde_json::Value;
 use super::chat::{ChatFields, ChoiceFields};
 use super::generate::GenerateFields;
 use super::options::OptionsField;
+use super::pull::PullFields;
+use super::residence::KeepAliveField;
 use super::settings::{REFUSED, SharedFields};
+use super::show::NameFields;
 use crate::dialects::conversation::TemplateFields;
 use crate::dialects::schemas::{GENERATING, Group, fields, merged, request};
 
-const SHARED: &[Group] = &[fields::<SharedFields>, fields::<OptionsField>, fields::<TemplateFields>];
+const SHARED: &[Group] =
+    &[fields::<SharedFields>, fields::<OptionsField>, fields::<KeepAliveField>, fields::<TemplateFields>];
 
 /// The schema of each route's body, with its name.
 pub fn requests(generator: &mut SchemaGenerator) -> Vec<(String, Value)> {
     let routes: [(&str, &[&[Group]]); _] = [
         ("OllamaChatRequest", &[&[fields::<ChatFields>, fields::<ChoiceFields>], SHARED, GENERATING]),
         ("OllamaGenerateRequest", &[&[fields::<GenerateFields>], SHARED, GENERATING]),
+        ("OllamaShowRequest", &[&[fields::<NameFields>]]),
+        ("OllamaPullRequest", &[&[fields::<NameFields>, fields::<PullFields>]]),
     ];
     let schema = |(name, groups)| {
         let mut properties = merged(generator, groups);

@@ -5,14 +5,14 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::lines::LineWriter;
-use super::options;
 use super::output::Said;
+use super::{options, residence};
 use crate::dialects::body::Body;
 use crate::dialects::constraints::Format;
 use crate::dialects::error::{ApiError, Result, require};
 use crate::dialects::fields::{self, Route};
 use crate::dialects::route::Translation;
-use crate::generate::{FieldNames, Input};
+use crate::generate::{FieldNames, Input, KeepAlive};
 
 const LEVELS: [&str; 4] = ["low", "medium", "high", "max"];
 const ONE_REPLY: &str = "use /v1/chat/completions or /v1/completions";
@@ -51,6 +51,7 @@ pub struct Settings {
     format: Option<Format>,
     logprobs: Option<i64>,
     is_streamed: bool,
+    keep_alive: Option<KeepAlive>,
 }
 
 /// A route reads its own fields before this, so that `options` cannot stand in for them.
@@ -61,6 +62,7 @@ pub fn read(body: &mut Body) -> Result<Settings> {
     for (name, _) in [("truncate", truncate), ("shift", shift)].iter().filter(|(_, on)| *on == Some(true)) {
         body.ignore(*name);
     }
+    let keep_alive = residence::keep_alive(body)?;
     options::lift(body)?;
     body.refuse(&REFUSED)?;
     Ok(Settings {
@@ -68,6 +70,7 @@ pub fn read(body: &mut Body) -> Result<Settings> {
         format: format.filter(|format| format != "").map(constraint).transpose()?,
         logprobs: has_logprobs.then_some(alternatives),
         is_streamed: stream != Some(false),
+        keep_alive,
     })
 }
 
@@ -79,13 +82,14 @@ impl Settings {
         input: Input,
         mut names: FieldNames,
     ) -> Result<Translation> {
-        let Self { effort: _, format, logprobs, is_streamed } = self;
+        let Self { effort: _, format, logprobs, is_streamed, keep_alive } = self;
         names.logprobs = "top_logprobs";
         names.exceptions.push(("reasoning_effort".into(), "think".to_owned()));
         let route = Route { id_prefix: "ollama-", input, names, max_tokens: None, format };
         let (mut request, mut names) = fields::read(body, route)?;
         body.name_lifted(&mut names);
         (request.logprobs, request.is_streamed, request.may_only_read) = (logprobs, is_streamed, true);
+        request.keep_alive = keep_alive;
         let writer = Box::new(move |header| LineWriter::<S>::boxed(header, is_streamed));
         Ok(Translation { request, names, writer })
     }

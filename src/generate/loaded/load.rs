@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 
+use super::chat_format::{chat_format, own_template};
 use super::metadata::Metadata;
 use super::model::LoadedModel;
 use super::options::{ModelOptions, Speculate};
 use super::tokenizer_files::read_tokenizer;
-use crate::chat::tools::ToolFormat;
-use crate::chat::{ChatFormat, ChatOptions, TemplateSources};
 use crate::engine::{Engine, Speculation, Stepper};
 use crate::generate::metrics::Metrics;
 use crate::generate::transfer::Connector;
@@ -30,7 +29,7 @@ impl LoadedModel {
         workers: &Arc<Workers>,
         load: impl FnOnce(&LoadOptions) -> Result<Box<dyn Model>>,
     ) -> Result<Self> {
-        let own_template = options.chat_template.as_deref().map(read_template).transpose()?;
+        let own_template = own_template(options)?;
         // The tokenizer is parsed while the weights load, unless they need it first.
         let mut parsed = None;
         let weights = calibrated(&options.weights, || Ok(&*parsed.insert(read_tokenizer(folder)?)))?;
@@ -39,18 +38,8 @@ impl LoadedModel {
                 scope.spawn(|| Metadata::read(folder, parsed.map_or_else(|| read_tokenizer(folder), Ok)?));
             (load(&weights), metadata.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
-        let (model, Metadata { mut tokenizer, eos, mut templates, defaults }) = (model?, metadata?);
-        if own_template.is_some() {
-            templates = TemplateSources { default: own_template, tool_use: None, ..templates };
-        }
-        let chat_options = ChatOptions {
-            trust_tokens: options.trusts_message_tokens,
-            tool_format: options.tool_format.as_ref().and_then(|name| ToolFormat::by_name(name, &tokenizer)),
-            variables: options.template_variables.clone(),
-        };
-        let chat = ChatFormat::new(templates, &tokenizer, chat_options).map_err(|error| {
-            anyhow!("the chat template is broken ({error}); give a working one with --chat-template")
-        })?;
+        let (model, Metadata { mut tokenizer, eos, templates, defaults }) = (model?, metadata?);
+        let chat = chat_format(options, own_template, templates, &tokenizer)?;
         (tokenizer.reasoning_markers, tokenizer.channels) = (chat.reasoning_markers(), chat.channels());
 
         let speculation = speculation(options, model.as_ref(), &tokenizer, workers)?;
@@ -134,15 +123,4 @@ fn speculation(
     let follows = Some((target.info().cache, target.info().context_len));
     let weights = LoadOptions { follows, context_len: None, ..weights };
     Ok(Speculation::DraftModel(model::load(&folder, &weights, workers)?))
-}
-
-fn read_template(file_or_text: &str) -> Result<String> {
-    if file_or_text.contains("{{") || file_or_text.contains("{%") {
-        return Ok(file_or_text.to_owned());
-    }
-    let advice = "give --chat-template a Jinja file, or the template's text";
-    let text = Folder::new("").text(file_or_text)?;
-    let text = text.with_context(|| format!("there is no file {file_or_text}; {advice}"))?;
-    ensure!(!text.trim().is_empty(), "{file_or_text} is empty; {advice}");
-    Ok(text)
 }

@@ -1,5 +1,7 @@
 //! A model that is ready for requests: its tokenizer, template, formats, defaults and engine.
 
+mod abilities;
+mod chat_format;
 mod defaults;
 mod load;
 mod metadata;
@@ -7,6 +9,7 @@ mod model;
 mod options;
 mod tokenizer_files;
 
+pub use self::abilities::Abilities;
 pub use self::defaults::SamplingDefaults;
 pub use self::load::calibrated;
 pub use self::model::LoadedModel;

@@ -25,6 +25,8 @@ pub struct ModelOptions {
     pub chat_template: Option<String>,
     /// Variables for the chat template. A request's own override them.
     pub template_variables: Map<String, Value>,
+    /// For a conversation that does not begin with a system message.
+    pub system_prompt: Option<String>,
     /// The name of a tool format, in place of the one that the template shows.
     pub tool_format: Option<String>,
     /// Whether the spelling of a special token in a message becomes that token.
@@ -59,6 +61,7 @@ impl ModelOptions {
             batch: BatchLimits::default(),
             chat_template: None,
             template_variables: Map::new(),
+            system_prompt: None,
             tool_format: None,
             trusts_message_tokens: false,
             sampling: SamplingDefaults::default(),

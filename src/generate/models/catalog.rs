@@ -4,15 +4,15 @@ use std::time::SystemTime;
 
 use super::facts::Facts;
 use super::keep_alive::KeepAlive;
-use super::keeper::open;
+use super::keeper::{contained, failure, open};
 use super::options::Reach;
 use super::room;
 use super::set::{Models, untagged};
 use super::state::{Hold, Slot};
 use crate::generate::error::{ErrorKind, Result};
-use crate::generate::loaded::{ModelOptions, SamplingDefaults};
+use crate::generate::loaded::{Abilities, SamplingDefaults};
 use crate::generate::task::ModelTask;
-use crate::model::{self, CachedModel, Folder};
+use crate::model::{self, CachedModel};
 
 /// What a request wants of its model.
 #[derive(Clone, Copy, Default)]
@@ -124,11 +124,24 @@ impl Models {
         Ok(listed_with(&self.0.lock().slots[slot], facts))
     }
 
-    /// A model's files and settings, whether it is loaded or not.
-    pub fn files(&self, name: Option<&str>) -> Result<(Folder, ModelOptions)> {
-        let slot = self.slot_named(name)?;
+    /// Of a model that generates, whether it is loaded or not.
+    pub fn abilities(&self, name: Option<&str>) -> Result<Abilities> {
+        if let Some(model) = self.peek(name) {
+            return Ok(Abilities::of(model.generating()?));
+        }
+        let Found { slot, facts, .. } = self.find(name)?;
+        let (known, options) = {
+            let own = &self.0.lock().slots[slot];
+            (own.abilities.clone(), own.offered.options.clone())
+        };
+        if let Some((_, abilities)) = known.filter(|(modified, _)| *modified == facts.modified) {
+            return Ok(abilities);
+        }
         let folder = open(&self.0, slot, None)?.folder;
-        Ok((folder, self.0.lock().slots[slot].offered.options.clone()))
+        let abilities = contained(|| Abilities::read(&folder, &options));
+        let abilities = abilities.map_err(|error| failure(&self.0, options.name(), &error))?;
+        self.0.lock().slots[slot].abilities = Some((facts.modified, abilities.clone()));
+        Ok(abilities)
     }
 
     fn slot_named(&self, name: Option<&str>) -> Result<usize> {

@@ -216,7 +216,7 @@ pub fn contained<T>(work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(anyhow!("loading the model met a bug")))
 }
 
-fn failure(shared: &Shared, name: &str, error: &anyhow::Error) -> Error {
+pub fn failure(shared: &Shared, name: &str, error: &anyhow::Error) -> Error {
     let problem =
         if shared.is_lone() { format!("{error:#}") } else { format!("cannot load {name}: {error:#}") };
     Error { kind: ErrorKind::NoModel, ..Error::invalid("model", problem) }

@@ -16,6 +16,8 @@ use crate::model::Workers;
 
 /// Ollama's clients add it to a name that has no tag.
 const LATEST: &str = ":latest";
+/// Ollama has one of them before the name of a model on the hub.
+const HUB_HOSTS: [&str; 2] = ["hf.co/", "huggingface.co/"];
 
 pub struct Models(pub(super) Arc<Shared>);
 
@@ -182,6 +184,7 @@ impl Models {
 }
 
 pub fn untagged(name: &str) -> &str {
+    let name = HUB_HOSTS.iter().find_map(|host| name.strip_prefix(host)).unwrap_or(name);
     name.strip_suffix(LATEST).unwrap_or(name)
 }
 

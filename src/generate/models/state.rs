@@ -13,7 +13,7 @@ use super::room::{Resident, victims};
 use super::served::Served;
 use super::tally::Tally;
 use crate::generate::error::{Error, ErrorKind, Result};
-use crate::generate::loaded::SamplingDefaults;
+use crate::generate::loaded::{Abilities, SamplingDefaults};
 use crate::model::Workers;
 
 pub struct Shared {
@@ -48,6 +48,8 @@ pub struct Slot {
     pub defaults: SamplingDefaults,
     /// For a model of the hub's cache: how new its files were when they were last looked at.
     pub examined: Option<SystemTime>,
+    /// As they were last read from its files, with how new those were.
+    pub abilities: Option<(SystemTime, Abilities)>,
     /// In Unix seconds.
     pub created: i64,
     /// As of its latest load.
@@ -167,6 +169,7 @@ impl Slot {
             facts: None,
             defaults: SamplingDefaults::default(),
             examined: None,
+            abilities: None,
             created: chrono::Utc::now().timestamp(),
             fingerprint: String::new(),
             context_len: None,

@@ -7,13 +7,6 @@ use crate::generate::error::{Error, Field, Result, require};
 use crate::generate::request::Text;
 use crate::text::TokenId;
 
-/// The tokens that go before the prefix, the suffix and the middle, in the families that have them.
-const FILL_MARKERS: [[&str; 3]; 3] = [
-    ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"],
-    ["<fim_prefix>", "<fim_suffix>", "<fim_middle>"],
-    ["<｜fim▁begin｜>", "<｜fim▁hole｜>", "<｜fim▁end｜>"],
-];
-
 pub struct TextPrompts {
     pub prompts: Vec<PromptInput>,
     /// Tokens that end the output as EOS does, besides the model's.
@@ -42,7 +35,9 @@ impl Preparation<'_> {
                 "suffix",
                 "cannot be used with `echo`, `truncate_prompt_tokens`, token ids or `prompt_embeds`"
             );
-            let ([before, between, after], tokens) = self.fill_markers()?;
+            let lacking = || Error::invalid("suffix", "this model has no fill-in-the-middle tokens");
+            let ([before, between, after], tokens) =
+                self.model.tokenizer.fill_markers().ok_or_else(lacking)?;
             (opening, closing, endings) = (before, format!("{between}{suffix}{after}"), tokens);
         }
 
@@ -65,14 +60,5 @@ impl Preparation<'_> {
         }
         let added_tokens = self.tokenize_raw("", add_special_tokens && !texts.is_empty())?;
         Ok(TextPrompts { prompts, endings, added_tokens, likely_partings })
-    }
-
-    fn fill_markers(&self) -> Result<([&'static str; 3], Vec<TokenId>)> {
-        let known = |markers: [&'static str; 3]| {
-            let tokens = markers.iter().map(|marker| self.model.tokenizer.id_of(marker));
-            Some((markers, tokens.collect::<Option<_>>()?))
-        };
-        let found = FILL_MARKERS.into_iter().find_map(known);
-        found.ok_or_else(|| Error::invalid("suffix", "this model has no fill-in-the-middle tokens"))
     }
 }

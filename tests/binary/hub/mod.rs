@@ -4,6 +4,7 @@ mod cache;
 mod commands;
 mod faults;
 mod offered;
+mod pulls;
 mod refusals;
 mod retrieval;
 mod runs;

@@ -1,8 +1,10 @@
 //! Ollama's routes.
 
 mod chat;
+mod clients;
 mod fields;
 mod generate;
+mod models;
 
 use std::sync::{Arc, Mutex};
 

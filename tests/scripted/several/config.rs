@@ -90,3 +90,17 @@ fn a_mistake_in_the_file_is_named() {
     let utf16 = Vec::from_iter("\u{feff}version = 1".encode_utf16().flat_map(u16::to_le_bytes));
     assert!(start(utf16, &[]).err().unwrap().to_string().ends_with("as UTF-8 text"));
 }
+
+#[test]
+fn a_system_prompt_stands_in_where_a_conversation_has_none() {
+    let file = r#"version = 1
+[[model]]
+source = "ab"
+system = "Кратко."
+chat_template = "{% for m in messages %}{{ m.role }}:{{ m.content }}{% endfor %}"
+"#;
+    let (site, _folder) = start(file, &[]).unwrap();
+    assert_eq!(site.render(&user("世界")).0, "system:Кратко.user:世界");
+    let own = json!({"messages": [{"role": "system", "content": ""}, {"role": "user", "content": "世界"}]});
+    assert_eq!(site.render(&own).0, "system:user:世界");
+}

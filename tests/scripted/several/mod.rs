@@ -4,4 +4,4 @@ mod config;
 mod faults;
 mod naming;
 mod room;
-mod site;
+pub mod site;
