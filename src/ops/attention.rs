@@ -70,12 +70,14 @@ pub struct Attention<'a> {
     pub writes_keys: bool,
     /// If any, a score for each query head that takes its share of the softmax and has no value.
     pub sinks: &'a [f32],
+    /// If given, the only rows whose output will be used, in rising order. The others may be left as zeros.
+    pub only: Option<&'a Tensor>,
 }
 
 impl Attention<'_> {
     /// The usual kind: causal, with keys of its own and no sinks.
     pub fn new(layer: usize, scale: f32, window: Option<usize>) -> Self {
-        Self { layer, scale, window, is_causal: true, writes_keys: true, sinks: &[] }
+        Self { layer, scale, window, is_causal: true, writes_keys: true, sinks: &[], only: None }
     }
 
     /// The width of the rows that it is given.

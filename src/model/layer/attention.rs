@@ -47,21 +47,21 @@ impl<O: Ops> SelfAttention<O> {
         })
     }
 
-    pub fn forward(&self, pass: &mut Pass<O>, x: &Tensor) -> Result<Tensor> {
+    pub fn forward(&self, pass: &mut Pass<O>, x: &Tensor, only: Option<&Tensor>) -> Result<Tensor> {
         let (ops, projected) = (pass.ops, self.qkv_proj.apply(pass.ops, x)?);
         if !pass.config.names.gates_heads {
-            return self.attend(pass, projected);
+            return self.attend(pass, projected, only);
         }
         let (rows, Heads { query, size, .. }) = (x.dim(0)?, self.heads);
         let by_head = projected.reshape((rows, (), size))?;
         let pairs = by_head.narrow(1, 0, 2 * query)?.reshape((rows, query, 2 * size))?;
         let (queries, gates) = (pairs.narrow(2, 0, size)?, pairs.narrow(2, size, size)?);
         let keys_and_values = by_head.narrow(1, 2 * query, 2 * self.heads.key_value)?;
-        let attended = self.attend(pass, side_by_side(&queries, &keys_and_values)?)?;
+        let attended = self.attend(pass, side_by_side(&queries, &keys_and_values)?, only)?;
         ops.gated(&side_by_side(&gates, &attended)?, Activation::Sigmoid)
     }
 
-    fn attend(&self, pass: &mut Pass<O>, mut qkv: Tensor) -> Result<Tensor> {
+    fn attend(&self, pass: &mut Pass<O>, mut qkv: Tensor, only: Option<&Tensor>) -> Result<Tensor> {
         let LayerConfig { window, rope, attention_scale, keys_from, .. } = pass.config.layers[self.layer];
         if rope.is_some() || self.head_norm.is_some() {
             let angles = rope.map(|rope| &pass.angles[rope]);
@@ -71,6 +71,7 @@ impl<O: Ops> SelfAttention<O> {
         let attention = Attention {
             writes_keys: keys_from.is_none(),
             sinks: &self.sinks,
+            only,
             ..Attention::new(layer, attention_scale, window)
         };
         pass.ops.attention(&qkv, cache, attention, runs)

@@ -81,7 +81,7 @@ impl<O: Ops> Layer<O> {
     /// With `only`, just those rows go on once the mixer has seen them all.
     pub fn forward(&self, pass: &mut Pass<O>, x: &Tensor, only: Option<&Tensor>) -> Result<Tensor> {
         let ops = pass.ops;
-        let mixed = self.mixing.as_ref().map(|mixing| mixing.mix(pass, x)).transpose()?;
+        let mixed = self.mixing.as_ref().map(|mixing| mixing.mix(pass, x, only)).transpose()?;
         if only.is_some_and(|rows| rows.elem_count() == 0) {
             return Ok(x.narrow(0, 0, 0)?);
         }
@@ -130,10 +130,10 @@ impl<O: Ops> Mixing<O> {
     }
 
     /// What the mixer makes of the stream `x`, before the projection.
-    fn mix(&self, pass: &mut Pass<O>, x: &Tensor) -> Result<Tensor> {
+    fn mix(&self, pass: &mut Pass<O>, x: &Tensor, only: Option<&Tensor>) -> Result<Tensor> {
         let input = self.branch.input(pass.ops, x)?;
         match &self.mixer {
-            Mixer::Attention(attention) => attention.forward(pass, &input),
+            Mixer::Attention(attention) => attention.forward(pass, &input, only),
             Mixer::Recurrent(recurrent) => recurrent.forward(pass, &input),
         }
     }

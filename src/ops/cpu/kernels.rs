@@ -35,7 +35,7 @@ pub trait Kernels: Send + Sync {
         qkv: &[f32],
         cache: &mut Cache,
         layer: Attention,
-        runs: &[Run],
+        runs_and_only_rows: (&[Run], Option<&[u32]>),
     ) -> Vec<f32>;
     fn add_scaled(&self, x: &[f32], update: &[f32], scale: f32, out: &mut [f32]);
     fn accumulate(&self, x: &[f32], weight: f32, sums: &mut [f32]);
@@ -98,12 +98,12 @@ impl<I: Isa> Kernels for I {
         qkv: &[f32],
         cache: &mut Cache,
         layer: Attention,
-        runs: &[Run],
+        (runs, only): (&[Run], Option<&[u32]>),
     ) -> Vec<f32> {
         if layer.writes_keys {
             cache.write(*self, workers, qkv, layer.layer, runs);
         }
-        attention::attend(*self, workers, qkv, cache, layer, runs)
+        attention::attend(*self, workers, qkv, cache, layer, runs, only)
     }
 
     fn add_scaled(&self, x: &[f32], update: &[f32], scale: f32, out: &mut [f32]) {

@@ -329,7 +329,10 @@ impl Ops for Cpu {
             "attention over {rows} rows was given {:?}",
             qkv.shape()
         );
-        let values = with_values(qkv, |qkv| Ok(self.kernels.attend(&self.workers, qkv, cache, layer, runs)))?;
+        let only = layer.only.map(Tensor::to_vec1::<u32>).transpose()?;
+        let batch = (runs, only.as_deref());
+        let values =
+            with_values(qkv, |qkv| Ok(self.kernels.attend(&self.workers, qkv, cache, layer, batch)))?;
         Ok(Tensor::from_vec(values, (rows, cache.heads.query_width()), &Device::Cpu)?)
     }
 }

@@ -11,12 +11,13 @@ use super::cache::Cache;
 use super::page::{Page, Pair, with_pair};
 use super::partial::Partial;
 use super::rounding::Rounder;
-use super::segment::{Band, Queries, Segment, Work};
+use super::segment::{Band, QUERY_PAIRS, Queries, Segment, Work};
 use super::sharing::{Row, SEGMENT_BLOCKS, SEGMENT_TOKENS, covered};
 use super::tile::Ahead;
+use super::trunk::{add_trunks, trees};
 use crate::ops::cache_line::prefetch_all;
 use crate::ops::cpu::isa::Isa;
-use crate::ops::cpu::tile::{Grid, split_evenly};
+use crate::ops::cpu::tile::Grid;
 use crate::ops::{Attention, BLOCK_TOKENS};
 use crate::simd::vectorized;
 
@@ -38,11 +39,14 @@ pub struct WorkItem<'a> {
 #[derive(Default)]
 pub struct Scratch {
     rounder: Rounder,
+    /// The query that was last rounded.
+    pairs: Vec<u32>,
     /// For each KV head.
     queries: Vec<Queries>,
     /// The positions that each of a head's queries sees.
     visible: Vec<Range<usize>>,
-    bands: Vec<Band>,
+    /// For each segment of a tree.
+    bands: Vec<Vec<Band>>,
     /// The start of each page's keys and of its values, in the order of reading.
     reads: Vec<*const u8>,
 }
@@ -77,7 +81,14 @@ impl WorkItem<'_> {
         for (slab, block) in slabs.iter_mut().zip(blocks.clone()) {
             *slab = self.cache.slab(row.context.block(block), self.layer.layer).as_ptr();
         }
-        Segment { queries, start: blocks.start * BLOCK_TOKENS, slabs, len: blocks.len() }
+        Segment {
+            queries,
+            start: blocks.start * BLOCK_TOKENS,
+            slabs,
+            len: blocks.len(),
+            in_trunk: 0,
+            is_trunk: false,
+        }
     }
 
     /// Returns each head's result. `next` is what this thread will attend to afterwards.
@@ -94,20 +105,23 @@ impl WorkItem<'_> {
         }
         vectorized!(isa, self.read_queries(isa, qkv, scratch));
 
-        let mut segments = self.segments().peekable();
-        while let Some(segment) = segments.next() {
+        let mut segments = Vec::from_iter(self.segments());
+        add_trunks(&mut segments, &scratch.visible);
+        let mut trees = trees(&segments).peekable();
+        while let Some(tree) = trees.next() {
+            let pages = || tree.iter().flat_map(|segment| self.pages(segment));
             scratch.reads.clear();
-            scratch.reads.extend(self.pages(&segment).map(|page| page.keys));
-            scratch.reads.extend(self.pages(&segment).map(|page| page.values));
-            let later = segments.peek();
+            scratch.reads.extend(pages().map(|page| page.keys));
+            scratch.reads.extend(pages().map(|page| page.values));
+            let later = trees.peek().map(|tree| &tree[0]);
             if let Some(later) = later {
                 scratch.reads.extend(self.pages(later).map(|page| page.keys).take(SEGMENT_BLOCKS));
             } else if let Some((next, first)) = next.and_then(|next| Some((next, next.segments().next()?))) {
                 scratch.reads.extend(next.pages(&first).map(|page| page.keys).take(SEGMENT_BLOCKS));
             }
-            with_pair!(shape.cache_type, P => self.attend_segment::<I, P>(isa, &segment, scratch));
+            with_pair!(shape.cache_type, P => self.attend_tree::<I, P>(isa, tree, scratch));
 
-            if later.is_none_or(|later| later.start / SPLIT_TOKENS > segment.start / SPLIT_TOKENS) {
+            if later.is_none_or(|later| later.start / SPLIT_TOKENS > tree[0].start / SPLIT_TOKENS) {
                 for queries in &mut scratch.queries[..heads] {
                     vectorized!(isa, queries.joined.join(&queries.partial));
                     later.inspect(|_| queries.reset(shape));
@@ -118,49 +132,57 @@ impl WorkItem<'_> {
     }
 
     fn pages(&self, segment: &Segment) -> impl Iterator<Item = Page> {
-        let slabs = segment.slabs[..segment.len].iter();
+        let slabs = segment.slabs[segment.own()].iter();
         slabs.flat_map(move |&slab| self.heads.clone().map(move |head| self.cache.shape.page(slab, head)))
     }
 
-    fn attend_segment<I: Isa, P: Pair>(&self, isa: I, segment: &Segment, scratch: &mut Scratch) {
+    fn attend_tree<I: Isa, P: Pair>(&self, isa: I, tree: &[Segment], scratch: &mut Scratch) {
         let Scratch { queries, visible, bands, reads, .. } = scratch;
         let (shape, heads) = (&self.cache.shape, &mut queries[..self.heads.len()]);
-        bands.clear();
-        for queries in split_evenly(segment.queries.clone(), I::UNROLLED_ROWS) {
-            let seen =
-                covered(&visible[queries.clone()], segment.start..segment.start + segment.len * BLOCK_TOKENS);
-            if !seen.is_empty() {
-                let (start, end) = (seen.start - segment.start, seen.end - segment.start);
-                bands.push(Band { queries, pages: start / BLOCK_TOKENS..end.div_ceil(BLOCK_TOKENS) });
-            }
+        bands.resize_with(bands.len().max(tree.len()), Vec::new);
+        for (segment, bands) in tree.iter().zip(&mut *bands) {
+            bands.clear();
+            bands.extend(segment.bands(visible, I::UNROLLED_ROWS));
         }
-        let (work, pages) = (Work { shape, segment, bands }, segment.len * heads.len());
+        let works = || tree.iter().zip(&*bands).map(|(segment, bands)| Work { shape, segment, bands });
+        let pages = tree.iter().map(|segment| segment.own().len() * heads.len()).sum();
         // How many pages the prefetching is ahead, and how many pages' values are summed at once.
         let (lead, together) = match self.streams() {
-            true => (STREAM_LEAD_BYTES.div_ceil(shape.key_bytes).min(pages), 1),
-            false => (pages, segment.len),
+            true => (STREAM_LEAD_BYTES.div_ceil(shape.key_bytes), 1),
+            false => (SEGMENT_BLOCKS, SEGMENT_BLOCKS),
         };
-        // SAFETY: the segment and the bands are this item's, as are the queries.
+        let mut reads = &reads[lead.min(pages)..];
+        let mut ahead = |work: Work, bytes| {
+            let ahead = Ahead::new::<I, P>(reads, bytes, work.bands.len());
+            reads = reads.get(work.segment.own().len() * self.heads.len()..).unwrap_or_default();
+            ahead
+        };
+        // SAFETY: the segments and the bands are this item's, as are the queries.
         unsafe {
-            vectorized!(isa, {
-                let ahead = &mut Ahead::new::<I, P>(&reads[lead..], shape.key_bytes, bands.len());
-                for index in 0..segment.len {
-                    for queries in heads.iter_mut() {
-                        queries.score::<I, P>(isa, work, index, ahead);
+            for work in works() {
+                let ahead = &mut ahead(work, shape.key_bytes);
+                vectorized!(isa, {
+                    for index in work.segment.own() {
+                        for queries in heads.iter_mut() {
+                            queries.score::<I, P>(isa, work, index, ahead);
+                        }
                     }
-                }
-            });
-            for queries in heads.iter_mut() {
-                Self::weigh(isa, queries, work, visible);
+                });
             }
-            vectorized!(isa, {
-                let ahead = &mut Ahead::new::<I, P>(&reads[pages + lead..], shape.value_bytes, bands.len());
-                for first in (0..segment.len).step_by(together) {
-                    for queries in heads.iter_mut() {
-                        queries.add_values::<I, P>(isa, work, first..first + together, ahead);
+            for work in works().filter(|work| !work.segment.is_trunk) {
+                heads.iter_mut().for_each(|queries| Self::weigh(isa, queries, work, visible));
+            }
+            for work in works() {
+                let ahead = &mut ahead(work, shape.value_bytes);
+                vectorized!(isa, {
+                    for first in work.segment.own().step_by(together) {
+                        let pages = first..work.segment.len.min(first + together);
+                        for queries in heads.iter_mut() {
+                            queries.add_values::<I, P>(isa, work, pages.clone(), ahead);
+                        }
                     }
-                }
-            });
+                });
+            }
         }
     }
 
@@ -174,19 +196,25 @@ impl WorkItem<'_> {
     fn read_queries<I: Isa>(&self, isa: I, qkv: &[f32], scratch: &mut Scratch) {
         let (heads, shape) = (self.cache.heads, self.cache.shape);
         let (width, row_width) = (heads.group() * heads.size, self.layer.row_width(heads));
+        scratch.pairs.resize(shape.key_pairs, 0);
         scratch.visible.clear();
         scratch
             .visible
             .extend(self.rows.iter().flat_map(|row| std::iter::repeat_n(row.visible.clone(), heads.group())));
         for (head, queries) in self.heads.clone().zip(&mut scratch.queries) {
             let floats = |row: &Row| &qkv[row.index * row_width + head * width..][..width];
-            let rounded = queries.rounded.at_least(self.queries() * shape.key_pairs);
-            let mut rounded = rounded.chunks_exact_mut(shape.key_pairs);
+            let rounded = queries
+                .rounded
+                .at_least::<u32>(self.queries() * shape.key_pairs.next_multiple_of(QUERY_PAIRS));
             queries.scales.clear();
             for (index, row) in self.rows.iter().enumerate() {
                 self.rows.get(index + 2).inspect(|later| prefetch_all(floats(later)));
-                for (query, out) in floats(row).chunks_exact(heads.size).zip(&mut rounded) {
-                    let scale = scratch.rounder.query(isa.simd(), shape, query, out);
+                for query in floats(row).chunks_exact(heads.size) {
+                    let scale = scratch.rounder.query(isa.simd(), shape, query, &mut scratch.pairs);
+                    for (part, pairs) in scratch.pairs.chunks(QUERY_PAIRS).enumerate() {
+                        let place = (part * self.queries() + queries.scales.len()) * QUERY_PAIRS;
+                        rounded[place..][..pairs.len()].copy_from_slice(pairs);
+                    }
                     queries.scales.push(scale * (self.layer.scale * LOG2_E));
                 }
             }

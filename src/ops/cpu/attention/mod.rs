@@ -1,16 +1,16 @@
 //! Attention over the paged cache, with an online softmax.
 //!
 //! A *query* is one query head of one row. Queries that share a KV head go through the context together,
-//! a *segment* of 256 tokens at a time. So do those of different sequences, wherever a segment's blocks are
+//! a *segment* of 256 tokens at a time. So do those of different sequences, as far as their blocks are
 //! the same. Segments lie at fixed positions and a masked token weighs exactly zero, so a query's result
 //! is the same whichever queries go with it, in prefill or in decode.
 //!
 //! The softmax starts afresh in each *split* of four segments, and the splits are joined in order. So
 //! threads can share one long context, with the same result as one thread.
 
-mod aligned;
 mod cache;
 mod item;
+mod lines;
 mod page;
 mod partial;
 mod pieces;
@@ -19,6 +19,7 @@ mod segment;
 mod sharing;
 mod softmax;
 mod tile;
+mod trunk;
 
 use std::cell::RefCell;
 
@@ -32,7 +33,8 @@ use super::tile::Grid;
 use crate::ops::{Attention, Run, Workers};
 use crate::simd::vectorized;
 
-/// The attention output of every row. The rows' own keys and values must be in the cache.
+/// The attention output of every row, or of `only` these, in rising order.
+/// The rows' own keys and values must be in the cache.
 pub fn attend<I: Isa>(
     isa: I,
     workers: &Workers,
@@ -40,12 +42,17 @@ pub fn attend<I: Isa>(
     cache: &Cache,
     layer: Attention,
     runs: &[Run],
+    only: Option<&[u32]>,
 ) -> Vec<f32> {
-    let rows = sorted_rows(runs, layer);
-    let mut pieces = pieces(cache, &layer, &rows, workers.threads());
-
+    let mut rows = sorted_rows(runs, layer);
     let len = rows.len() * cache.heads.query_width();
     let mut values = Vec::<f32>::with_capacity(len);
+    if let Some(only) = only.filter(|only| only.len() < rows.len()) {
+        rows.retain(|row| only.binary_search(&(row.index as u32)).is_ok());
+        values.resize(len, 0.0);
+    }
+    let mut pieces = pieces(cache, &layer, &rows, workers.threads());
+
     let out = Grid::new(values.as_mut_ptr(), cache.heads.query_width());
     // SAFETY: the items cover each head of each row once, so they write disjoint ranges of the capacity.
     let write = |item: &WorkItem, whole: &Partial| vectorized!(isa, unsafe { item.write(whole, &out) });
@@ -78,7 +85,7 @@ pub fn attend<I: Isa>(
         }
         write(item, joined);
     });
-    // SAFETY: every item has been written.
+    // SAFETY: every item has been written, and a row with no item is zeros.
     unsafe { values.set_len(len) };
     values
 }

@@ -1,11 +1,11 @@
 //! Attention over some of a context's tokens, before it is divided by the softmax's total.
 
-use super::aligned::Aligned;
+use super::lines::Lines;
 
 #[derive(Default)]
 pub struct Partial {
     /// For each query, `width` sums of weighted values.
-    pub sums: Aligned,
+    pub sums: Lines,
     pub width: usize,
     pub softmaxes: Vec<Softmax>,
 }
@@ -27,7 +27,7 @@ impl Partial {
 
     /// Without the room that earlier uses have left.
     pub fn copy(&self) -> Self {
-        let (mut sums, len) = (Aligned::default(), self.softmaxes.len() * self.width);
+        let (mut sums, len) = (Lines::default(), self.softmaxes.len() * self.width);
         sums.at_least::<f32>(len)[..len].copy_from_slice(&self.sums.as_slice()[..len]);
         Self { sums, width: self.width, softmaxes: self.softmaxes.clone() }
     }

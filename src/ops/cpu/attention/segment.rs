@@ -5,21 +5,24 @@ use std::ops::Range;
 
 use pulp::Simd;
 
-use super::aligned::Aligned;
-use super::page::{PageShape, Pair, TOKEN_PAIRS, column_start};
+use super::lines::Lines;
+use super::page::{PageShape, Pair, STRIP_COLUMNS, TOKEN_PAIRS, column_start};
 use super::partial::Partial;
 use super::rounding::{largest_value, round_pairs};
-use super::sharing::{SEGMENT_BLOCKS, SEGMENT_TOKENS};
+use super::sharing::{SEGMENT_BLOCKS, SEGMENT_TOKENS, covered};
 use super::softmax::{raise_maximum, weigh};
 use super::tile::{Ahead, TILE_VECTORS, Tile};
 use crate::ops::BLOCK_TOKENS;
 use crate::ops::cpu::isa::{Floats, Isa, Words};
 use crate::ops::cpu::tile::float::Element;
-use crate::ops::cpu::tile::{Grid, with_rows};
+use crate::ops::cpu::tile::{Grid, split_evenly, with_rows};
 use crate::simd::{Vectors, WIDEST};
 
 /// The padding keeps the rows of a tile out of each other's sets of the L1 cache.
 const SCORE_STRIDE: usize = SEGMENT_TOKENS + WIDEST;
+
+/// Rounded queries are cut into *parts* of this many pairs, so that the rows of a tile lie a constant way apart.
+pub const QUERY_PAIRS: usize = 64;
 
 /// The slabs of one segment that some queries share, as far as any of those sees them.
 pub struct Segment {
@@ -28,6 +31,29 @@ pub struct Segment {
     pub start: usize,
     pub slabs: [*const u8; SEGMENT_BLOCKS],
     pub len: usize,
+    /// How many of the first slabs are left to a [trunk](super::trunk).
+    pub in_trunk: usize,
+    pub is_trunk: bool,
+}
+
+impl Segment {
+    /// The slabs that it multiplies by.
+    pub fn own(&self) -> Range<usize> {
+        self.in_trunk..self.len
+    }
+
+    /// Its queries in bands of at most `rows`. `visible` is the positions that each query sees.
+    pub fn bands(&self, visible: &[Range<usize>], rows: usize) -> impl Iterator<Item = Band> {
+        // A trunk's bands reach past it, so that their sums are kept for the branches to finish.
+        let bounds = self.start..self.start + (self.len + usize::from(self.is_trunk)) * BLOCK_TOKENS;
+        split_evenly(self.queries.clone(), rows).filter_map(move |queries| {
+            let seen = covered(&visible[queries.clone()], bounds.clone());
+            (!seen.is_empty()).then(|| {
+                let (start, end) = (seen.start - self.start, seen.end - self.start);
+                Band { queries, pages: start / BLOCK_TOKENS..end.div_ceil(BLOCK_TOKENS) }
+            })
+        })
+    }
 }
 
 /// The queries that are the rows of one tile, and the segment's pages that any of them sees.
@@ -51,17 +77,18 @@ pub struct Work<'a> {
 #[derive(Default)]
 pub struct Queries {
     pub head: usize,
-    /// For each query: its pairs of integers, and the scale of its scores.
-    pub rounded: Aligned,
+    /// For each part, each query's pairs of integers.
+    pub rounded: Lines,
+    /// Of each query's scores.
     pub scales: Vec<f32>,
     /// The result of the current split, and that of the splits before it.
     pub partial: Partial,
     pub joined: Partial,
     /// For the current segment: each query's scores; for each page, each query's rounded weights; and
     /// each query's integer sums over the pages that are done.
-    scores: Aligned,
-    weights: Aligned,
-    dots: Aligned,
+    scores: Lines,
+    weights: Lines,
+    dots: Lines,
     /// For each query: its weights' scale, and the correction of its earlier sums for a new maximum.
     factors: Vec<[f32; 2]>,
 }
@@ -82,7 +109,7 @@ impl Queries {
     pub unsafe fn score<I: Isa, P: Pair>(&mut self, isa: I, work: Work, index: usize, ahead: &mut Ahead) {
         let (simd, Work { shape, segment, bands }) = (isa.simd(), work);
         let (page, depth) = (shape.page(segment.slabs[index], self.head), shape.key_pairs);
-        let rounded = Grid::new(self.rounded.as_slice::<u32>().as_ptr(), depth);
+        let rounded = Grid::new(self.rounded.as_slice::<u32>().as_ptr(), QUERY_PAIRS);
         let scores = Grid::new(self.scores.as_mut_slice::<f32>().as_mut_ptr(), SCORE_STRIDE);
         for slot in (0..BLOCK_TOKENS).step_by(TILE_VECTORS * I::LANES) {
             let keys = |slot| page.keys.cast::<P>().wrapping_add(column_start(slot, depth));
@@ -95,7 +122,12 @@ impl Queries {
                 // SAFETY: a page is a whole number of tiles, and `reset` made room for a segment.
                 with_rows!(band.queries.len(), ROWS => unsafe {
                     let mut tile = Tile::<I, ROWS>::zero(isa);
-                    tile.add(rounded.from(first, 0).rows(), [keys(slot), keys(slot + I::LANES)], depth, ahead);
+                    for part in 0..depth.div_ceil(QUERY_PAIRS) {
+                        let (rows, done) = (rounded.at(part * self.scales.len() + first, 0), part * QUERY_PAIRS);
+                        let keys = |slot| keys(slot).add(done * STRIP_COLUMNS);
+                        let depth = QUERY_PAIRS.min(depth - done);
+                        tile.add::<P, QUERY_PAIRS>(rows, [keys(slot), keys(slot + I::LANES)], depth, ahead);
+                    }
                     let query_scales = &self.scales[first..][..ROWS];
                     for vector in 0..TILE_VECTORS {
                         let key_scales = f32::load(isa, page.key_scales.add(slot + vector * I::LANES));
@@ -180,9 +212,9 @@ impl Queries {
                         }
                     }
                     for index in pages.clone() {
-                        let rows = std::array::from_fn(|row| weights.at(index * count + first + row, 0));
+                        let rows = weights.at(index * count + first, 0);
                         let values = shape.page(segment.slabs[index], self.head).values.cast::<P>();
-                        tile.add(rows, [values.add(low), values.add(high)], TOKEN_PAIRS, ahead);
+                        tile.add::<P, TOKEN_PAIRS>(rows, [values.add(low), values.add(high)], TOKEN_PAIRS, ahead);
                     }
                     if pages.end < band.pages.end {
                         for row in 0..ROWS {

@@ -28,36 +28,48 @@ impl<I: Isa, const ROWS: usize> Tile<I, ROWS> {
 
     /// Adds the product of some rows of 16-bit pairs and some columns of strips.
     ///
+    /// The rows are `ROW_STRIDE` apart, a constant, so that one register addresses them all.
+    ///
     /// # Safety
     /// Each row and each vector of columns must be valid for `depth` pairs.
     #[inline(always)]
-    pub unsafe fn add<P: Pair>(
+    pub unsafe fn add<P: Pair, const ROW_STRIDE: usize>(
         &mut self,
-        rows: [*mut u32; ROWS],
-        columns: [*const P; TILE_VECTORS],
+        mut rows: *const u32,
+        mut columns: [*const P; TILE_VECTORS],
         depth: usize,
         ahead: &mut Ahead,
     ) {
-        let mut next = ahead.take(depth / DEPTH_UNIT);
-        for unit in 0..depth / DEPTH_UNIT {
-            for line in 0..ahead.lines {
-                prefetch(next.wrapping_add(line * CACHE_LINE), false);
+        let (mut next, step) = (ahead.take(depth / DEPTH_UNIT, rows.cast()), ahead.step);
+        for _ in 0..depth / DEPTH_UNIT {
+            prefetch(next, false);
+            if step > CACHE_LINE {
+                // The constant bound unrolls the loop.
+                for line in 1..DEPTH_UNIT * TILE_VECTORS * I::LANES * size_of::<P>() / CACHE_LINE {
+                    if line * CACHE_LINE < step {
+                        prefetch(next.wrapping_add(line * CACHE_LINE), false);
+                    }
+                }
             }
-            next = next.wrapping_add(ahead.step);
+            next = next.wrapping_add(step);
             // SAFETY: the caller's promise.
             unsafe {
-                self.add_one(rows, columns, DEPTH_UNIT * unit);
-                self.add_one(rows, columns, DEPTH_UNIT * unit + 1);
-                self.add_one(rows, columns, DEPTH_UNIT * unit + 2);
-                self.add_one(rows, columns, DEPTH_UNIT * unit + 3);
+                self.add_one::<P, ROW_STRIDE>(rows, columns, 0);
+                self.add_one::<P, ROW_STRIDE>(rows, columns, 1);
+                self.add_one::<P, ROW_STRIDE>(rows, columns, 2);
+                self.add_one::<P, ROW_STRIDE>(rows, columns, 3);
+            }
+            rows = rows.wrapping_add(DEPTH_UNIT);
+            for column in &mut columns {
+                *column = column.wrapping_add(DEPTH_UNIT * STRIP_COLUMNS);
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn add_one<P: Pair>(
+    unsafe fn add_one<P: Pair, const ROW_STRIDE: usize>(
         &mut self,
-        rows: [*mut u32; ROWS],
+        rows: *const u32,
         columns: [*const P; TILE_VECTORS],
         at: usize,
     ) {
@@ -68,7 +80,7 @@ impl<I: Isa, const ROWS: usize> Tile<I, ROWS> {
         }
         for row in 0..ROWS {
             // SAFETY: the caller's promise.
-            let pair = self.isa.simd().splat_u32s(unsafe { rows[row].add(at).read() });
+            let pair = self.isa.simd().splat_u32s(unsafe { rows.add(row * ROW_STRIDE + at).read() });
             for vector in 0..TILE_VECTORS {
                 self.sums[row][vector] = self.isa.dot_int16(self.sums[row][vector], factors[vector], pair);
             }
@@ -82,9 +94,8 @@ pub struct Ahead<'a> {
     /// How much to prefetch of each, and how far it has got in the first.
     bytes: usize,
     offset: usize,
-    /// For each unit of a tile's depth: the bytes to move on, and the lines to prefetch.
+    /// For each unit of a tile's depth: the bytes to move on.
     step: usize,
-    lines: usize,
 }
 
 impl<'a> Ahead<'a> {
@@ -92,15 +103,15 @@ impl<'a> Ahead<'a> {
     #[inline(always)]
     pub fn new<I: Isa, P: Pair>(starts: &'a [*const u8], bytes: usize, tiles: usize) -> Self {
         let step = (DEPTH_UNIT * TILE_VECTORS * I::LANES * size_of::<P>()).div_ceil(tiles);
-        Self { starts, bytes, offset: 0, step, lines: step.div_ceil(CACHE_LINE) }
+        Self { starts, bytes, offset: 0, step }
     }
 
-    /// Where to start, for a tile of so many units.
+    /// Where to start, for a tile of so many units. When no page is left, it stays at `idle`.
     #[inline(always)]
-    fn take(&mut self, units: usize) -> *const u8 {
+    fn take(&mut self, units: usize, idle: *const u8) -> *const u8 {
         let [first, later @ ..] = self.starts else {
-            self.lines = 0;
-            return std::ptr::null();
+            self.step = 0;
+            return idle;
         };
         let start = first.wrapping_add(self.offset);
         self.offset += units * self.step;

@@ -256,3 +256,18 @@ fn an_exported_block_gives_the_same_bits_in_another_cache() {
         assert_eq!(bits(&actual.unwrap()), bits(&expected), "{}", cpu.level);
     }
 }
+
+#[test]
+fn the_only_rows_that_are_wanted_have_the_same_bits_as_among_all() {
+    let (heads, blocks) = (Heads { query: 2, key_value: 1, size: 136 }, Vec::from_iter(0..10));
+    let qkv = synthetic(300, heads.row_width(), 0, &Device::Cpu).unwrap();
+    for (cpu, rows) in caches(2).zip([&[0u32, 40, 41, 299][..], &[299]].into_iter().cycle()) {
+        let (only, mut cache) =
+            (Tensor::new(rows, &Device::Cpu).unwrap(), cpu.new_cache(heads, 1, 10).unwrap());
+        let layer = Attention { only: Some(&only), ..Attention::new(0, 0.1, None) };
+        let some = cpu.attention(&qkv, &mut cache, layer, &[Run { start: 0, rows: 300, blocks: &blocks }]);
+        let [some, all] =
+            [some.unwrap(), prompt(&cpu, heads, &qkv)].map(|out| out.index_select(&only, 0).unwrap());
+        assert_eq!(bits(&some), bits(&all), "{}", cpu.level);
+    }
+}

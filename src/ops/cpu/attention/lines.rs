@@ -15,9 +15,9 @@ unsafe impl Pod for Line {}
 
 /// Numbers of any plain type.
 #[derive(Default)]
-pub struct Aligned(Vec<Line>);
+pub struct Lines(Vec<Line>);
 
-impl Aligned {
+impl Lines {
     /// At least `len` numbers, with whatever they held before.
     #[inline(always)]
     pub fn at_least<T: Pod>(&mut self, len: usize) -> &mut [T] {
