@@ -15,6 +15,7 @@ use super::isa::Isa;
 use super::linear::{self, Rows};
 use super::recurrence::{self, States};
 use super::tile::{int16, tile_rows};
+use super::weights::float_rows::FloatRows;
 use super::weights::layout::Layout;
 use super::weights::packed::Packed;
 use super::weights::quantize::quantize_panel;
@@ -27,7 +28,7 @@ pub trait Kernels: Send + Sync {
     fn prefers_int16(&self) -> bool;
     fn round_weights(&self, weights: &[bf16], group: usize, out: &mut [f32]);
     fn round_floats(&self, weights: &[f32], group: usize, out: &mut [f32]);
-    fn quantize_panel(&self, layout: Layout, weights: &[f32], importance: &[f32], panel: &mut [u8]);
+    fn quantize_panel(&self, layout: Layout, weights: FloatRows, importance: &[f32], panel: &mut [u8]);
     fn linear(&self, workers: &Workers, x: Rows, matrices: &[(&Packed, usize)], out: &mut [MaybeUninit<f32>]);
     fn attend(
         &self,
@@ -66,7 +67,7 @@ impl<I: Isa> Kernels for I {
         tile_rows::<I>(is_quantized)
     }
 
-    fn quantize_panel(&self, layout: Layout, weights: &[f32], importance: &[f32], panel: &mut [u8]) {
+    fn quantize_panel(&self, layout: Layout, weights: FloatRows, importance: &[f32], panel: &mut [u8]) {
         vectorized!(self, quantize_panel(*self, layout, weights, importance, panel));
     }
 

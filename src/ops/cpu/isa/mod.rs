@@ -59,6 +59,16 @@ pub trait Isa: Copy + Send + Sync + 'static {
         ]
     }
 
+    /// The lanes of `a` and `b` by turns.
+    #[inline(always)]
+    fn zip(self, a: Floats<Self>, b: Floats<Self>) -> [Floats<Self>; 2] {
+        let (both, mut zipped) = ([a, b], [a, b]);
+        for (index, lane) in bytemuck::cast_slice_mut::<_, u32>(&mut zipped).iter_mut().enumerate() {
+            *lane = bytemuck::cast_slice(&both)[index % 2 * Self::LANES + index / 2];
+        }
+        zipped
+    }
+
     /// Adds the dot product of each lane's two pairs of `i16` to `sum`.
     #[inline(always)]
     fn dot_int16(self, sum: Words<Self>, a: Pairs<Self>, b: Pairs<Self>) -> Words<Self> {

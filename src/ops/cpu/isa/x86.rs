@@ -80,6 +80,14 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
     }
 
     #[inline(always)]
+    fn zip(self, a: f32x8, b: f32x8) -> [f32x8; 2] {
+        let avx = self.0.avx;
+        let (low, high) =
+            (avx._mm256_unpacklo_ps(cast(a), cast(b)), avx._mm256_unpackhi_ps(cast(a), cast(b)));
+        cast([avx._mm256_permute2f128_ps::<0x20>(low, high), avx._mm256_permute2f128_ps::<0x31>(low, high)])
+    }
+
+    #[inline(always)]
     fn dot_int16(self, sum: u32x8, a: u32x8, b: u32x8) -> u32x8 {
         let dots = self.0.avx2._mm256_madd_epi16(cast(a), cast(b));
         // SAFETY: `detect` found AVX2.
@@ -183,6 +191,16 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
         }
         // SAFETY: under `VNNI`, `detect` found these features.
         if VNNI { unsafe { with_vnni(code) } } else { self.0.vectorize(code) }
+    }
+
+    #[inline(always)]
+    fn zip(self, a: f32x16, b: f32x16) -> [f32x16; 2] {
+        let low: [u32; 16] = [0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23];
+        let high: [u32; 16] = [8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31];
+        cast([
+            self.0.avx512f._mm512_permutex2var_ps(cast(a), cast(low), cast(b)),
+            self.0.avx512f._mm512_permutex2var_ps(cast(a), cast(high), cast(b)),
+        ])
     }
 
     #[inline(always)]

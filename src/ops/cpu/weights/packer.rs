@@ -5,10 +5,10 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, ensure};
 use bytemuck::Pod;
-use half::f16;
 
+use super::float_rows::FloatRows;
 use super::ggml;
-use super::layout::{BLOCK, Layout, SUPER_BLOCK};
+use super::layout::Layout;
 use super::packed::{Format, Packed, Panels};
 use super::quantize::importance;
 use crate::ops::cpu::kernels::Kernels;
@@ -75,25 +75,12 @@ impl Packer<'_> {
                 }
                 transpose::<u32>(bytemuck::cast_slice(&rounded), panel, 4 * words, width);
             }
-            Format::Quantized(layout) => {
-                // A strip of inputs at a time, so that its floats stay in the cache.
-                let mut floats = vec![0.0f32; SUPER_BLOCK * width];
-                let strips = panel.chunks_mut(SUPER_BLOCK / layout.inputs() * layout.bytes() * width);
-                for (index, (strip, importance)) in strips.zip(importance.chunks(SUPER_BLOCK)).enumerate() {
-                    let floats = &mut floats[..importance.len() * width];
-                    let start = index * SUPER_BLOCK * precision.bytes();
-                    match precision {
-                        Precision::Bf16 => widen_pairs(rows, row_bytes, start, floats, width),
-                        Precision::F16 => {
-                            widen_strip(rows, row_bytes, start, floats, width, f16::to_f32_const)
-                        }
-                        Precision::F32 => {
-                            widen_strip(rows, row_bytes, start, floats, width, |float: f32| float)
-                        }
-                    }
-                    kernels.quantize_panel(layout, floats, importance, strip);
-                }
-            }
+            Format::Quantized(layout) => kernels.quantize_panel(
+                layout,
+                FloatRows { bytes: rows, precision, inputs },
+                &importance,
+                panel,
+            ),
         };
         self.fill(matrix.shape(), format, (row_bytes, |rows, bytes: &mut _| matrix.read(rows, bytes)), pack)
     }
@@ -132,45 +119,6 @@ fn transpose<T: Pod>(rows: &[u8], panel: &mut [u8], row_bytes: usize, width: usi
     for (column, row) in rows.chunks_exact(row_bytes / size_of::<T>()).enumerate() {
         for (line, &unit) in panel.chunks_exact_mut(width).zip(row) {
             line[column] = unit;
-        }
-    }
-}
-
-/// Fills `floats`, which is ordered by input and then by output, from each row's bytes at `start`.
-fn widen_strip<T: Pod>(
-    rows: &[u8],
-    row_bytes: usize,
-    start: usize,
-    floats: &mut [f32],
-    width: usize,
-    widen: impl Fn(T) -> f32,
-) {
-    for (index, floats) in floats.chunks_exact_mut(BLOCK * width).enumerate() {
-        for (column, row) in rows.chunks_exact(row_bytes).enumerate() {
-            let block: &[T] = &bytemuck::cast_slice(&row[start..])[index * BLOCK..][..BLOCK];
-            for (line, &weight) in floats.chunks_exact_mut(width).zip(block) {
-                line[column] = widen(weight);
-            }
-        }
-    }
-}
-
-/// As [`widen_strip`] for bf16, in half the moves: a pair goes to the later input's place, and is then split.
-fn widen_pairs(rows: &[u8], row_bytes: usize, start: usize, floats: &mut [f32], width: usize) {
-    for (index, words) in
-        bytemuck::cast_slice_mut::<_, u32>(floats).chunks_exact_mut(BLOCK * width).enumerate()
-    {
-        for (column, row) in rows.chunks_exact(row_bytes).enumerate() {
-            let block: &[u32] = bytemuck::cast_slice(&row[start + 2 * index * BLOCK..][..2 * BLOCK]);
-            for (line, &pair) in block.iter().enumerate() {
-                words[(2 * line + 1) * width + column] = pair;
-            }
-        }
-        for lines in words.chunks_exact_mut(2 * width) {
-            let (earlier, later) = lines.split_at_mut(width);
-            for (earlier, later) in earlier.iter_mut().zip(later) {
-                (*earlier, *later) = (*later << 16, *later & 0xFFFF_0000);
-            }
         }
     }
 }

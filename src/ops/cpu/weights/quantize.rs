@@ -4,6 +4,7 @@
 use half::f16;
 use pulp::Simd;
 
+use super::float_rows::FloatRows;
 use super::layout::{BLOCK, BLOCKS, BitField, Layout, QUADS, SUPER_BLOCK, Scales, bit_fields, zero_point};
 use crate::ops::cpu::isa::{Floats, Isa};
 use crate::simd::{ROUNDER, Vectors};
@@ -33,21 +34,25 @@ pub fn importance(mean_squares: Option<&[f32]>, inputs: usize) -> Vec<f32> {
     squares.iter().map(|square| (square / median + FLOOR).min(CEILING)).collect()
 }
 
-/// Fills `panel` from `weights`, which is ordered by input and then by output.
+/// Fills `panel` from its outputs' `weights`.
 #[inline(always)]
-pub fn quantize_panel<I: Isa>(isa: I, layout: Layout, weights: &[f32], importance: &[f32], panel: &mut [u8]) {
+pub fn quantize_panel<I: Isa>(
+    isa: I,
+    layout: Layout,
+    weights: FloatRows,
+    importance: &[f32],
+    panel: &mut [u8],
+) {
     let (simd, width) = (isa.simd(), I::PANEL_WIDTH);
     let (inputs, scale_bytes, _) = layout.group();
-    let groups = weights.chunks_exact(inputs * width).zip(importance.chunks_exact(inputs));
+    let groups = importance.chunks_exact(inputs).enumerate();
     let mut vectors = [simd.splat_f32s(0.0); SUPER_BLOCK];
-    for ((weights, importance), stored) in groups.zip(panel.chunks_exact_mut(layout.bytes() * width)) {
+    for ((group, importance), stored) in groups.zip(panel.chunks_exact_mut(layout.bytes() * width)) {
         let (header, words) = stored.split_at_mut(layout.header_bytes() * width);
         let (small_scales, factors) = header.split_at_mut(scale_bytes * width);
         let factors: &mut [f16] = bytemuck::cast_slice_mut(factors);
         for column in (0..width).step_by(I::LANES) {
-            for (vector, line) in vectors.iter_mut().zip(weights.chunks_exact(width)) {
-                *vector = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&line[column..][..I::LANES]));
-            }
+            weights.read_columns(isa, (column, group * inputs), &mut vectors[..inputs]);
             let block = |index: usize| Block::<I> {
                 simd,
                 layout,
