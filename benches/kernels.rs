@@ -91,11 +91,13 @@ fn linear(cpu: &Cpu, limits: &Limits) -> Result<()> {
 }
 
 /// The arithmetic limit here is that of products of bytes. `--quantize` makes the layouts of Q4_K and Q8_0.
-fn quantized(cpu: &Cpu, limits: &Limits) -> Result<()> {
+fn quantized(cpu: &Cpu, _: &Limits) -> Result<()> {
     use BlockType::*;
-    let limits = Limits { flops: cpu.peak_quantized_flops(), ..*limits };
-    println!("peak in bytes {:.0} GFLOP/s", limits.flops / 1e9);
     [Q4K, Q5K, Q6K, Iq4Xs, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Iq4Nl, Mxfp4].into_iter().try_for_each(|kind| {
+        // A shared machine's limits drift within a minute.
+        let limits =
+            Limits { bandwidth: cpu.read_bandwidth(STREAMED_BYTES)?, flops: cpu.peak_quantized_flops() };
+        println!("read {:.1} GB/s, peak in bytes {:.0} GFLOP/s", limits.bandwidth / 1e9, limits.flops / 1e9);
         let bytes = Quantized::SIDE * Quantized::SIDE / kind.weights() * kind.bytes();
         products(cpu, &limits, &kind.to_string(), &Quantized(kind), bytes)
     })
