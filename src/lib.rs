@@ -33,6 +33,8 @@
 //! Sconce::new().processor("no_stutter", |_| Ok(NoStutter)).run(["sconce", "serve"]);
 //! ```
 
+#![cfg_attr(not(test), deny(clippy::disallowed_methods))]
+
 mod bom;
 mod chat;
 mod cli;

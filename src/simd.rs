@@ -1,5 +1,6 @@
 //! What pulp lacks for vector code that is written once for every instruction set.
 
+use bytemuck::Pod;
 use pulp::{Scalar128b, Simd};
 
 /// Adding this to a small number rounds it to an integer, and leaves that in the low bits.
@@ -10,15 +11,19 @@ pub const ROUNDER: f32 = 12_582_912.0;
 /// Code gets its instructions only when it is inlined into [`Vectors::enable`], so functions that
 /// take a `Vectors` are `#[inline(always)]`, use plain loops, and are entered through [`vectorized`].
 pub trait Vectors: Simd {
-    /// Whether a fused multiply-add is one instruction, not a library call.
-    const FUSES: bool = true;
-
     fn enable<R>(self, code: impl FnOnce() -> R) -> R;
 
-    /// `a * b + c`.
+    /// `a * b + c`, rounded once.
     #[inline(always)]
     fn mad(self, a: Self::f32s, b: Self::f32s, c: Self::f32s) -> Self::f32s {
-        if Self::FUSES { self.mul_add_f32s(a, b, c) } else { self.add_f32s(self.mul_f32s(a, b), c) }
+        self.mul_add_f32s(a, b, c)
+    }
+
+    /// `x`, or zero where that is negative or NaN. Instruction sets disagree on the maximum of a NaN.
+    #[inline(always)]
+    fn positive_part(self, x: Self::f32s) -> Self::f32s {
+        let zero = self.splat_f32s(0.0);
+        self.select_f32s(self.greater_than_f32s(x, zero), x, zero)
     }
 
     /// `e^x` to a relative error of 3e-7. It is exactly 0 below -80, which keeps slow subnormal
@@ -90,13 +95,62 @@ impl<S: Vectors> WideSum<S> {
     }
 }
 
+/// The sum of `term` over the vectors of `values`, in the order of a [`WideSum`]. `term` must keep zeros.
+#[inline(always)]
+pub fn wide_sum<S: Vectors>(simd: S, values: &[f32], term: impl Fn(S::f32s) -> S::f32s) -> f32 {
+    let (mut sum, (body, tail)) = (WideSum::zero(simd), values.as_chunks::<WIDEST>());
+    let mut padded = [[0.0; WIDEST]];
+    if !tail.is_empty() {
+        padded[0][..tail.len()].copy_from_slice(tail);
+    }
+    for chunks in [body, &padded[..tail.len().min(1)]] {
+        for chunk in chunks {
+            for (part, &vector) in S::as_simd_f32s(chunk).0.iter().enumerate() {
+                sum.add(simd, part, term(vector));
+            }
+        }
+    }
+    sum.total()
+}
+
+/// `a * b + c` with the bits of a fused multiply-add, on a CPU that may have none.
+///
+/// The product is exact in f64. An inexact sum is moved to the neighbour whose last bit is odd, which is
+/// never halfway between two f32, so rounding it again gives what one rounding would.
+#[inline(always)]
+fn fused(a: f32, b: f32, c: f32) -> f32 {
+    if cfg!(target_arch = "aarch64") {
+        return a.mul_add(b, c);
+    }
+    let (product, c) = (f64::from(a) * f64::from(b), f64::from(c));
+    let sum = product + c;
+    let of_c = sum - product;
+    let error = (product - (sum - of_c)) + (c - of_c);
+    // Both are false for an exact sum, and for one that is not finite.
+    let (is_too_large, is_too_small) = (error * sum < 0.0, error * sum > 0.0);
+    f64::from_bits((sum.to_bits() - u64::from(is_too_large)) | u64::from(is_too_large | is_too_small)) as f32
+}
+
+#[inline(always)]
+fn fused_lanes<V: Pod>(a: V, b: V, c: V) -> V {
+    let (mut sums, a, b) = ([c], [a], [b]);
+    let factors = bytemuck::cast_slice(&a).iter().zip(bytemuck::cast_slice(&b));
+    for (sum, (&a, &b)) in bytemuck::cast_slice_mut(&mut sums).iter_mut().zip(factors) {
+        *sum = fused(a, b, *sum);
+    }
+    sums[0]
+}
+
 /// Arrays of four, which the compiler turns into the target's baseline vectors (SSE2 or NEON).
 impl Vectors for Scalar128b {
-    const FUSES: bool = cfg!(target_arch = "aarch64");
-
     #[inline(never)]
     fn enable<R>(self, code: impl FnOnce() -> R) -> R {
         code()
+    }
+
+    #[inline]
+    fn mad(self, a: Self::f32s, b: Self::f32s, c: Self::f32s) -> Self::f32s {
+        fused_lanes(a, b, c)
     }
 }
 
@@ -106,6 +160,11 @@ impl Vectors for pulp::x86::V3 {
     fn enable<R>(self, code: impl FnOnce() -> R) -> R {
         self.vectorize(code)
     }
+
+    #[inline(always)]
+    fn positive_part(self, x: Self::f32s) -> Self::f32s {
+        self.max_f32s(x, self.splat_f32s(0.0))
+    }
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -114,11 +173,27 @@ impl Vectors for pulp::x86::V4 {
     fn enable<R>(self, code: impl FnOnce() -> R) -> R {
         self.vectorize(code)
     }
+
+    #[inline(always)]
+    fn positive_part(self, x: Self::f32s) -> Self::f32s {
+        self.max_f32s(x, self.splat_f32s(0.0))
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+impl Vectors for pulp::aarch64::Neon {
+    #[inline(never)]
+    fn enable<R>(self, code: impl FnOnce() -> R) -> R {
+        code()
+    }
 }
 
 #[cfg(test)]
 impl Vectors for pulp::Scalar512b {
-    const FUSES: bool = false;
+    #[inline(never)]
+    fn mad(self, a: Self::f32s, b: Self::f32s, c: Self::f32s) -> Self::f32s {
+        fused_lanes(a, b, c)
+    }
 
     #[inline(never)]
     fn enable<R>(self, code: impl FnOnce() -> R) -> R {
@@ -156,6 +231,24 @@ pub(crate) use {vectorized, with_vectors};
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_fused_product_rounds_once() {
+        let mut random = <rand::rngs::StdRng as rand::SeedableRng>::seed_from_u64(1);
+        let mut any = || f32::from_bits(rand::Rng::random(&mut random));
+        let ends = [0.0, -0.0, 1.0, f32::MAX, f32::MIN_POSITIVE, -1e-45, f32::INFINITY];
+        let mut cases =
+            Vec::from_iter(ends.iter().flat_map(|&a| ends.map(|b| ends.map(|c| [a, b, c]))).flatten());
+        cases.extend((0..100_000).flat_map(|_| {
+            let (a, b, c) = (any(), any(), any());
+            // The last product lies halfway between two f32, and its addend is lost in an f64.
+            [[a, b, c], [a, b, -a * b], [4097.0, 4097.0, c * 1e-30]]
+        }));
+        for [a, b, c] in cases {
+            let (own, exact) = (fused(a, b, c), libm::fmaf(a, b, c));
+            assert!(own.to_bits() == exact.to_bits() || own.is_nan() && exact.is_nan(), "{a} * {b} + {c}");
+        }
+    }
 
     #[test]
     fn exp_is_accurate_and_exact_at_the_ends() {

@@ -56,6 +56,7 @@ pub enum KernelsFlag {
     Auto,
     Avx512,
     Avx2,
+    Neon,
     /// Vectorized for any CPU
     Generic,
     /// Plain candle in f32: slow, and not repeatable
@@ -71,6 +72,7 @@ impl DeviceFlags {
         let kernels = match self.kernels {
             KernelsFlag::Auto => Kernels::Auto,
             KernelsFlag::Avx512 => Kernels::Tuned(Level::Avx512),
+            KernelsFlag::Neon => Kernels::Tuned(Level::Neon),
             KernelsFlag::Avx2 => Kernels::Tuned(Level::Avx2),
             KernelsFlag::Generic => Kernels::Tuned(Level::Generic),
             KernelsFlag::Portable => Kernels::Portable,

@@ -28,7 +28,7 @@ pub fn bytes(text: &str) -> Result<u64, &'static str> {
         .ok_or(EXPECTED)?;
     let base: f64 = if prefix.ends_with('i') { 1024.0 } else { 1000.0 };
     let number = number.trim().parse::<f64>().ok().filter(|&number| number > 0.0).ok_or(EXPECTED)?;
-    Ok((number * base.powi(power as i32)) as u64)
+    Ok((number * libm::pow(base, power as f64)) as u64)
 }
 
 pub fn size(text: &str) -> Result<usize, &'static str> {

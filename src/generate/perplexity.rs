@@ -47,7 +47,7 @@ pub fn perplexity(
         progress(done, tokens.len());
     }
     let mean = logprobs.iter().copied().map(f64::from).sum::<f64>() / logprobs.len() as f64;
-    Ok(Perplexity { value: (-mean).exp(), tokens: logprobs.len(), time: start.elapsed() })
+    Ok(Perplexity { value: libm::exp(-mean), tokens: logprobs.len(), time: start.elapsed() })
 }
 
 /// The logprob of each token but the first.

@@ -277,6 +277,6 @@ fn joint_logit(logits: &[f32], temperature: f32) -> f32 {
     if temperature == 0.0 {
         return highest;
     }
-    highest
-        + temperature * logits.iter().map(|logit| ((logit - highest) / temperature).exp()).sum::<f32>().ln()
+    let total = logits.iter().map(|logit| libm::expf((logit - highest) / temperature)).sum();
+    highest + temperature * libm::logf(total)
 }

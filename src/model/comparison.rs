@@ -99,7 +99,7 @@ fn logits(model: &mut dyn Model, tokens: &[u32], decoded: usize) -> Result<Vec<f
 fn difference(actual: &[f32], expected: &[f32]) -> f32 {
     fn spread(values: impl ExactSizeIterator<Item = f64> + Clone) -> f64 {
         let mean = values.clone().sum::<f64>() / values.len() as f64;
-        values.map(|value| (value - mean).powi(2)).sum::<f64>().sqrt()
+        values.map(|value| (value - mean) * (value - mean)).sum::<f64>().sqrt()
     }
     let errors = actual.iter().zip(expected).map(|(&actual, &expected)| f64::from(actual - expected));
     (spread(errors) / (spread(expected.iter().copied().map(f64::from)) + f64::MIN_POSITIVE)) as f32

@@ -3,6 +3,7 @@
 use std::f64::consts::TAU;
 
 use anyhow::{Context, Result, bail, ensure};
+use libm::{log, pow, sincosf};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -72,7 +73,7 @@ impl Rope {
     pub fn frequencies(&self, context_len: usize) -> Result<Frequencies> {
         let theta = self.fields.rope_theta.unwrap_or(10_000.0);
         let plain =
-            |theta: f64| (0..self.pairs).map(move |pair| theta.powf(-(pair as f64) / self.pairs as f64));
+            |theta: f64| (0..self.pairs).map(move |pair| pow(theta, -(pair as f64) / self.pairs as f64));
         // Between a plain frequency (at 0) and one that is slowed by the whole factor (at 1).
         let slowed = |frequency: f64, share: f64| {
             frequency * (1.0 + share.clamp(0.0, 1.0) * (self.factor.recip() - 1.0))
@@ -83,7 +84,7 @@ impl Rope {
             // The frequencies of a whole head, of which the slower ones stand still.
             "proportional" => {
                 let turning = |pair: usize| {
-                    theta.powf(-(pair as f64) / self.all_pairs as f64) / self.fields.factor.unwrap_or(1.0)
+                    pow(theta, -(pair as f64) / self.all_pairs as f64) / self.fields.factor.unwrap_or(1.0)
                 };
                 (
                     (0..self.all_pairs)
@@ -94,7 +95,7 @@ impl Rope {
             }
             "dynamic" => {
                 let stretch = self.factor * ((context_len as f64 / self.original).max(1.0) - 1.0) + 1.0;
-                (plain(theta * stretch.powf(self.pairs as f64 / (self.pairs as f64 - 1.0))).collect(), 1.0)
+                (plain(theta * pow(stretch, self.pairs as f64 / (self.pairs as f64 - 1.0))).collect(), 1.0)
             }
             "llama3" => {
                 let (low, high) =
@@ -115,7 +116,7 @@ impl Rope {
                 let divisors = if is_long { &self.fields.long_factor } else { &self.fields.short_factor };
                 let divisors = (divisors.as_ref().filter(|divisors| divisors.len() == self.pairs))
                     .with_context(|| format!("longrope needs {} long and short factors", self.pairs))?;
-                let amplitude = (1.0 + self.factor.max(1.0).ln() / self.original.ln()).sqrt();
+                let amplitude = (1.0 + log(self.factor.max(1.0)) / log(self.original)).sqrt();
                 (
                     plain(theta).zip(divisors).map(|(frequency, divisor)| frequency / divisor).collect(),
                     amplitude,
@@ -137,7 +138,7 @@ impl Rope {
 
     /// The pairs between which YaRN goes from plain to slowed.
     fn yarn_ramp(&self, theta: f64) -> (f64, f64) {
-        let pair_turning = |turns: f64| self.pairs as f64 * (self.original / (turns * TAU)).ln() / theta.ln();
+        let pair_turning = |turns: f64| self.pairs as f64 * log(self.original / (turns * TAU)) / log(theta);
         let mut low = pair_turning(self.fields.beta_fast.unwrap_or(32.0));
         let mut high = pair_turning(self.fields.beta_slow.unwrap_or(1.0));
         if self.fields.truncate.unwrap_or(true) {
@@ -147,7 +148,7 @@ impl Rope {
     }
 
     fn yarn_amplitude(&self) -> f64 {
-        let amplitude = |scale: f64| 1.0 + 0.1 * scale * self.factor.max(1.0).ln();
+        let amplitude = |scale: f64| 1.0 + 0.1 * scale * log(self.factor.max(1.0));
         match (self.fields.mscale, self.fields.mscale_all_dim) {
             (Some(own), Some(all)) if own != 0.0 && all != 0.0 => amplitude(own) / amplitude(all),
             _ => amplitude(1.0),
@@ -171,7 +172,7 @@ impl Frequencies {
     pub fn cos_and_sin(&self, positions: impl Iterator<Item = usize>) -> [Vec<f32>; 2] {
         let (sin, cos): (Vec<_>, Vec<_>) = positions
             .flat_map(|position| {
-                self.values.iter().map(move |frequency| (position as f32 * frequency).sin_cos())
+                self.values.iter().map(move |frequency| sincosf(position as f32 * frequency))
             })
             .map(|(sin, cos)| (sin * self.amplitude, cos * self.amplitude))
             .unzip();

@@ -6,7 +6,7 @@ pub const CACHE_LINE: usize = 64;
 #[repr(align(64))]
 pub struct Aligned<T>(pub T);
 
-/// With `to_l2`, prefetches into the L2 cache only.
+/// With `to_l2`, an x86 CPU prefetches into the L2 cache only.
 #[inline(always)]
 pub fn prefetch(_address: *const u8, _to_l2: bool) {
     #[cfg(target_arch = "x86_64")]
@@ -15,6 +15,11 @@ pub fn prefetch(_address: *const u8, _to_l2: bool) {
         use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T2, _mm_prefetch};
         let line = _address.cast();
         if _to_l2 { _mm_prefetch::<_MM_HINT_T2>(line) } else { _mm_prefetch::<_MM_HINT_T0>(line) }
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch may name any address.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) _address, options(readonly, nostack, preserves_flags));
     }
 }
 

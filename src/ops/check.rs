@@ -78,7 +78,7 @@ impl Case {
                 // Both sides of each product are rounded.
                 name if O::IS_BF16 && name.starts_with("linear") => 0.03,
                 name if O::IS_BF16 && name.starts_with("lookup") => 0.005,
-                // Most CPUs round the inputs of a bf16 product to 16-bit integers.
+                // The tuned kernels round the inputs of a bf16 product to 16-bit integers.
                 "linear (Bf16)" => 0.001,
                 // A value is off by up to 1/127, and the keys' rounding moves each weight by a few percent.
                 name if ops.cache_type() == CacheType::Int8 && name.ends_with("attention") => 0.04,
@@ -125,7 +125,7 @@ impl Case {
     }
 
     /// Every operation's output for this case.
-    fn results(&self, ops: &impl Ops) -> Result<Vec<(String, Tensor)>> {
+    pub(super) fn results(&self, ops: &impl Ops) -> Result<Vec<(String, Tensor)>> {
         let input = |width, seed| synthetic(self.rows(), width, seed, ops.device());
         let norm = |width| anyhow::Ok(Norm { weight: input(width, 1)?.get(0)?, epsilon: 0.01 });
         let x = input(self.inputs, 2)?;

@@ -28,7 +28,7 @@ impl Filter {
     }
 
     fn weight(self, distance: f64) -> f64 {
-        let sinc = |x: f64| if x == 0.0 { 1.0 } else { (x * PI).sin() / (x * PI) };
+        let sinc = |x: f64| if x == 0.0 { 1.0 } else { libm::sin(x * PI) / (x * PI) };
         match (self, distance.abs()) {
             (_, x) if x >= self.radius() => 0.0,
             (Self::Bilinear, x) => 1.0 - x,

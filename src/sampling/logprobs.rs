@@ -30,7 +30,7 @@ impl<'a> Logprobs<'a> {
     pub fn new(logits: impl Into<Cow<'a, [f32]>>, alternatives: usize) -> Result<Self, SamplingError> {
         let logits = logits.into();
         let highest = finite_highest(&logits)?;
-        let log_total = scan::sum_of_exponentials(&logits, highest).ln();
+        let log_total = libm::logf(scan::sum_of_exponentials(&logits, highest));
         let top = if alternatives == 0 { Vec::new() } else { scan::best(&logits, alternatives) };
         Ok(Self { logits, highest, log_total, top })
     }

@@ -20,7 +20,9 @@ impl FactualNucleus {
     }
 
     pub fn top_p(&self, initial: f32) -> f32 {
-        (initial * self.decay.lambda.powi(self.tokens_in_sentence)).max(self.decay.omega).min(initial)
+        (initial * libm::powf(self.decay.lambda, self.tokens_in_sentence as f32))
+            .max(self.decay.omega)
+            .min(initial)
     }
 
     pub fn observe(&mut self, token: TokenId) {

@@ -48,7 +48,7 @@ pub struct Candidates<'a> {
 impl<'a> Candidates<'a> {
     /// `highest` is the highest logit, which must be finite. The logits are used up.
     pub fn new(logits: &'a mut [f32], highest: f32, filters: Filters) -> Self {
-        let floor = highest + filters.min_p.ln();
+        let floor = highest + libm::logf(filters.min_p);
         let listed = match filters.top_k {
             Some(count) => Some(scan::top_with_ties(logits, count, floor)),
             None => (floor > BANNED).then(|| scan::at_least(logits, floor)),

@@ -3,7 +3,7 @@
 use pulp::Simd;
 
 use super::BANNED;
-use crate::simd::{Vectors, with_vectors};
+use crate::simd::{Vectors, WIDEST, WideSum, with_vectors};
 use crate::text::TokenId;
 
 /// Searches skip a whole chunk when its highest value is too low.
@@ -32,20 +32,22 @@ fn highest_lanes<S: Vectors>(simd: S, chunk: &[f32; CHUNK]) -> S::f32s {
 /// The sum of `term` over the vectors of `values`, to which `filler` must add nothing.
 #[inline(always)]
 fn sum_of<S: Vectors>(simd: S, values: &[f32], filler: f32, term: impl Fn(S::f32s) -> S::f32s) -> f32 {
-    let mut total = simd.splat_f32s(0.0);
+    let mut total = WideSum::zero(simd);
     for_chunks(
         values,
         filler,
         #[inline(always)]
         |_, chunk| {
-            let mut sum = simd.splat_f32s(0.0);
-            for &vector in S::as_simd_f32s(chunk).0 {
-                sum = simd.add_f32s(sum, term(vector));
+            for part in 0..WideSum::<S>::PARTS {
+                let mut sum = simd.splat_f32s(0.0);
+                for wide in chunk.as_chunks::<WIDEST>().0 {
+                    sum = simd.add_f32s(sum, term(S::as_simd_f32s(wide).0[part]));
+                }
+                total.add(simd, part, sum);
             }
-            total = simd.add_f32s(total, sum);
         },
     );
-    simd.reduce_sum_f32s(total)
+    total.total()
 }
 
 /// The highest value; infinity if any is NaN.

@@ -5,6 +5,7 @@ mod commands;
 mod devices;
 mod disk;
 mod families;
+mod golden;
 mod hub;
 mod images;
 mod kv_cache;

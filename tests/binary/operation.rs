@@ -120,7 +120,7 @@ fn split_serving_gives_the_bits_of_one_server_and_other_kernels_are_not_trusted(
     let (model, body) = (tiny("llama"), request(100, 10));
     for (kernels, decode_kernels, cached) in [
         ("auto", "auto", 96),
-        ("generic", "generic", 96),
+        ("auto", "generic", 96),
         ("portable", "portable", 96),
         ("generic", "portable", 0),
     ] {

@@ -14,8 +14,11 @@ use crate::support::{Client, eventually, fixture, tokenizer_json, with};
 pub const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 pub fn sconce(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_sconce"));
-    command.args(arguments).env("RUST_LOG", "sconce=debug").stdin(Stdio::null());
+    // scripts/check-arm names an emulator.
+    let emulator = std::env::var("TEST_EMULATOR").unwrap_or_default();
+    let mut words = emulator.split_whitespace().chain([env!("CARGO_BIN_EXE_sconce")]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).args(arguments).env("RUST_LOG", "sconce=debug").stdin(Stdio::null());
     command
 }
 

@@ -67,6 +67,6 @@ fn readable<'a>(span: &Span<'a>, vocab_size: usize, wants_last_logits: bool) -> 
 /// The likeliest token, if `probability` is still high enough once multiplied by that token's.
 fn likeliest(logits: &[f32], probability: &mut f32) -> Option<TokenId> {
     let (token, logprob) = Logprobs::new(logits, 1).ok()?.best()?;
-    *probability *= logprob.exp();
+    *probability *= libm::expf(logprob);
     (*probability >= LEAST_PROBABILITY).then_some(token)
 }

@@ -122,7 +122,7 @@ impl BeamSearch {
     }
 
     fn score(&self, logprob: f64, len: usize) -> f64 {
-        logprob / (len as f64).powf(self.length_penalty).clamp(f64::MIN_POSITIVE, f64::MAX)
+        logprob / libm::pow(len as f64, self.length_penalty).clamp(f64::MIN_POSITIVE, f64::MAX)
     }
 
     fn set_aside(&mut self, path: Path) {

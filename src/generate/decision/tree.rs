@@ -73,18 +73,18 @@ impl Tree {
     pub(super) fn odds(&self) -> Option<Odds> {
         let turn = |&(fork, taken): &(usize, Option<usize>)| {
             let logprobs = self.forks[fork].logprobs.get()?;
-            let ending = || 1.0 - logprobs.iter().map(|&logprob| f64::from(logprob).exp()).sum::<f64>();
-            Some(taken.map_or_else(|| ending().max(f64::MIN_POSITIVE).ln(), |token| logprobs[token].into()))
+            let ending = || 1.0 - logprobs.iter().map(|&logprob| libm::exp(logprob.into())).sum::<f64>();
+            Some(taken.map_or_else(|| libm::log(ending().max(f64::MIN_POSITIVE)), |token| logprobs[token].into()))
         };
         let logprobs: Vec<f64> =
             self.leaves.iter().map(|leaf| leaf.turns.iter().map(turn).sum()).collect::<Option<_>>()?;
         let highest = logprobs.iter().copied().fold(f64::MIN, f64::max);
         let mut weights = vec![0.0; self.alternatives];
         for (leaf, logprob) in self.leaves.iter().zip(logprobs) {
-            weights[leaf.alternative] += (logprob - highest).exp();
+            weights[leaf.alternative] += libm::exp(logprob - highest);
         }
         let total: f64 = weights.iter().sum();
         let probabilities = weights.into_iter().map(|weight| weight / total).collect();
-        Some(Odds { probabilities, mass: (total * highest.exp()).min(1.0) })
+        Some(Odds { probabilities, mass: (total * libm::exp(highest)).min(1.0) })
     }
 }

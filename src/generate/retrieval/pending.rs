@@ -113,11 +113,11 @@ impl Finishing {
         row.truncate(self.width);
         if self.normalizes {
             let norm =
-                row.iter().map(|&number| f64::from(number).powi(2)).sum::<f64>().sqrt().max(LEAST_NORM);
+                row.iter().map(|&number| f64::from(number) * f64::from(number)).sum::<f64>().sqrt().max(LEAST_NORM);
             row.iter_mut().for_each(|number| *number = (f64::from(*number) / norm) as f32);
         }
         if self.has_sigmoid {
-            row.iter_mut().for_each(|number| *number = (1.0 / (1.0 + f64::from(-*number).exp())) as f32);
+            row.iter_mut().for_each(|number| *number = (1.0 / (1.0 + libm::exp(f64::from(-*number)))) as f32);
         }
         row
     }

@@ -42,7 +42,7 @@ impl<O: Ops> Router<O> {
     fn choose(&self, mut scores: Vec<f32>) -> Vec<Choice> {
         let Routing { per_token, renormalizes, uses_sigmoid, scale, .. } = self.routing;
         if uses_sigmoid {
-            scores.iter_mut().for_each(|score| *score = (1.0 + (-*score).exp()).recip());
+            scores.iter_mut().for_each(|score| *score = (1.0 + libm::expf(-*score)).recip());
         }
         let merit =
             |expert: usize| scores[expert] + self.choice_bias.as_ref().map_or(0.0, |bias| bias[expert]);
@@ -52,7 +52,7 @@ impl<O: Ops> Router<O> {
         ranked[..per_token].sort_unstable_by(better_first);
 
         let odds = |expert: usize| {
-            if uses_sigmoid { scores[expert] } else { (scores[expert] - scores[ranked[0]]).exp() }
+            if uses_sigmoid { scores[expert] } else { libm::expf(scores[expert] - scores[ranked[0]]) }
         };
         let sum = |experts: &[usize]| experts.iter().map(|&expert| odds(expert)).sum::<f32>();
         let chosen = &ranked[..per_token];

@@ -148,7 +148,7 @@ impl Stored {
         }
         let undo: fn(f32) -> f32 = match self.conversion {
             Conversion { is_raised_by_one: true, .. } => |value| value - 1.0,
-            Conversion { is_negated_exponential: true, .. } => |value| (-value).ln(),
+            Conversion { is_negated_exponential: true, .. } => |value| libm::logf(-value),
             _ => return Ok(()),
         };
         for float in bytes.as_chunks_mut().0 {

@@ -164,7 +164,7 @@ pub fn iq4_xs(block: &[u8], weights: &mut [f32]) {
 
 /// An exponent with a bias of 127, and nibbles.
 pub fn mxfp4(block: &[u8], weights: &mut [f32]) {
-    let half_scale = 2f64.powi(i32::from(block[0]) - 128) as f32;
+    let half_scale = libm::ldexpf(1.0, i32::from(block[0]) - 128);
     fill_from_nibbles(weights, half_scale, &FP4_DOUBLED, &block[1..]);
 }
 

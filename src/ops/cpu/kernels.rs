@@ -20,12 +20,11 @@ use super::weights::layout::Layout;
 use super::weights::packed::Packed;
 use super::weights::quantize::quantize_panel;
 use crate::ops::{Activation, Attention, Heads, RecurrentOp, Run, StateRun, Workers};
-use crate::simd::{Vectors, vectorized};
+use crate::simd::vectorized;
 
 pub trait Kernels: Send + Sync {
     fn panel_width(&self) -> usize;
     fn tile_rows(&self, is_quantized: bool) -> usize;
-    fn prefers_int16(&self) -> bool;
     fn round_weights(&self, weights: &[bf16], group: usize, out: &mut [f32]);
     fn round_floats(&self, weights: &[f32], group: usize, out: &mut [f32]);
     fn quantize_panel(&self, layout: Layout, weights: FloatRows, importance: &[f32], panel: &mut [u8]);
@@ -69,10 +68,6 @@ impl<I: Isa> Kernels for I {
 
     fn quantize_panel(&self, layout: Layout, weights: FloatRows, importance: &[f32], panel: &mut [u8]) {
         vectorized!(self, quantize_panel(*self, layout, weights, importance, panel));
-    }
-
-    fn prefers_int16(&self) -> bool {
-        I::PREFERS_INT16
     }
 
     fn round_weights(&self, weights: &[bf16], group: usize, out: &mut [f32]) {
@@ -145,10 +140,8 @@ impl<I: Isa> Kernels for I {
     fn burn_arithmetic(&self, rounds: usize, is_quantized: bool) -> usize {
         if is_quantized {
             vectorized!(self, burn::<I, 4>(*self, rounds))
-        } else if I::PREFERS_INT16 {
-            vectorized!(self, burn::<I, 2>(*self, rounds))
         } else {
-            vectorized!(self, burn::<I, 1>(*self, rounds))
+            vectorized!(self, burn::<I, 2>(*self, rounds))
         }
     }
 
@@ -166,7 +159,7 @@ impl<I: Isa> Kernels for I {
     }
 }
 
-/// Multiplies and adds in lanes that hold `TERMS` numbers: a float, two 16-bit integers or four bytes.
+/// Multiplies and adds in lanes that hold `TERMS` numbers: two 16-bit integers or four bytes.
 #[inline(always)]
 fn burn<I: Isa, const TERMS: usize>(isa: I, rounds: usize) -> usize {
     // Enough independent chains to hide the instruction's latency.
@@ -182,8 +175,7 @@ fn burn<I: Isa, const TERMS: usize>(isa: I, rounds: usize) -> usize {
         for sum in &mut sums {
             *sum = match TERMS {
                 4 => simd.transmute_f32s_u32s(isa.dot_small(words(*sum), words(*sum), words(factor))),
-                2 => simd.transmute_f32s_u32s(isa.dot_int16(words(*sum), words(*sum), words(factor))),
-                _ => simd.mad(*sum, factor, factor),
+                _ => simd.transmute_f32s_u32s(isa.dot_int16(words(*sum), words(*sum), words(factor))),
             };
         }
     }

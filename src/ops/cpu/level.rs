@@ -7,11 +7,12 @@ use super::isa;
 use super::isa::x86::{Avx2, Avx512};
 use super::kernels::Kernels;
 
-/// The instruction set that the tuned kernels use. Output is repeatable within one level, not between two.
+/// The instruction set that the tuned kernels use. All give the same bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
     Avx512,
     Avx2,
+    Neon,
     Generic,
     #[cfg(test)]
     EmulatedAvx512,
@@ -23,6 +24,7 @@ impl Level {
         let all = [
             Self::Avx512,
             Self::Avx2,
+            Self::Neon,
             Self::Generic,
             #[cfg(test)]
             Self::EmulatedAvx512,
@@ -45,6 +47,10 @@ impl Level {
             }
             #[cfg(not(target_arch = "x86_64"))]
             Self::Avx512 | Self::Avx2 => None,
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => isa::neon::Neon::detect().map(boxed),
+            #[cfg(not(target_arch = "aarch64"))]
+            Self::Neon => None,
             Self::Generic => Some(boxed(isa::Generic)),
             #[cfg(test)]
             Self::EmulatedAvx512 => Some(boxed(isa::EmulatedAvx512)),

@@ -144,9 +144,9 @@ impl Ops for Cpu {
     }
 
     fn arithmetic(&self) -> String {
-        let products = if self.kernels.prefers_int16() { "int16" } else { "f32" };
         let cache = if self.cache_type == CacheType::Int8 { "int8" } else { "int16" };
-        format!("{} on {}, {products} products, {cache} cache in strips", self.level, std::env::consts::ARCH)
+        // Every level gives the same bits.
+        format!("tuned CPU kernels, int16 products, {cache} cache in strips")
     }
 
     fn load_linear(&self, matrix: &dyn Matrix, quantization: Option<Quantization>) -> Result<Packed> {

@@ -112,7 +112,7 @@ impl LogitsProcessor for Dry {
             }
         }
         for (token, length) in longest {
-            let penalty = f64::from(multiplier) * f64::from(base).powi((length - allowed_length) as i32);
+            let penalty = f64::from(multiplier) * libm::pow(f64::from(base), (length - allowed_length) as f64);
             adjust(&mut logits[token as usize], |logit| logit - penalty);
         }
     }

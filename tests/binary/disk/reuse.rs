@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 
+use sconce::internal::Level;
 use serde_json::json;
 
 use super::{CACHED, Site, ask, ask_once, prompt, request, settle, size_of};
 use crate::process::{Server, configure, fails, sconce, serve, tiny};
-use crate::support::with;
+use crate::support::{COMPLETIONS, with};
 
 #[test]
 fn every_kind_of_model_goes_on_from_the_disk_after_a_kill_with_the_same_bits() {
@@ -21,6 +22,26 @@ fn every_kind_of_model_goes_on_from_the_disk_after_a_kill_with_the_same_bits() {
         assert_eq!(ask(&server, &longer), (cold_longer, CACHED), "{name}");
         assert_eq!(ask(&server, &request(0)), (cold, CACHED), "{name}");
         assert_eq!(server.metric("sconce:disk_cache_restored_tokens_total"), CACHED as f64, "{name}");
+    }
+}
+
+#[test]
+fn every_level_has_one_fingerprint_and_goes_on_from_what_another_saved() {
+    for name in ["llama", "qwen3.5", "gemma4"] {
+        let (site, levels) = (Site::new(name), Level::available());
+        let longer = with(&request(0), json!({"prompt": prompt(0, 220)}));
+        let cold = Server::on(&site.model, &[]).generate(COMPLETIONS, &longer).choices;
+        let fingerprint =
+            |server: &Server| server.post(COMPLETIONS, &longer).json()["system_fingerprint"].clone();
+        let expected = fingerprint(&Server::on(&site.model, &[]));
+        for (writer, reader) in levels.iter().zip(levels.iter().cycle().skip(1)) {
+            ask_once(&site, &["--kernels", &writer.to_string()], &request(0));
+            let server = site.start(&["--kernels", &reader.to_string()]);
+            assert_eq!(ask(&server, &longer), (cold.clone(), CACHED), "{name}, from {writer} to {reader}");
+            assert_eq!(fingerprint(&server), expected);
+            drop(server);
+            std::fs::remove_dir_all(site.folder()).unwrap();
+        }
     }
 }
 

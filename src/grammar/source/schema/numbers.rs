@@ -44,7 +44,7 @@ pub fn narrow_short_range(keywords: &mut Map<String, Value>) {
             && near < far
             && far < near + 1.0
         {
-            let moved = near + 10f64.powi((far - near).log10().floor() as i32 - 6);
+            let moved = near + libm::exp10(libm::log10(far - near).floor() - 6.0);
             keywords[keyword] = (moved.max(near.next_up()) * sign).into();
         }
     }

@@ -35,7 +35,9 @@ impl<O: Ops> Place<'_, O> {
 
     /// The papers' A: how fast the state decays for each unit of the time step. All are negative.
     pub fn rates(&self, shape: &[usize]) -> Result<Tensor> {
-        Ok(self.loader.tensor("A_log", shape)?.exp()?.neg()?)
+        let logarithms = self.loader.tensor("A_log", shape)?;
+        let rates = logarithms.flatten_all()?.to_vec1()?.into_iter().map(|logarithm| -libm::expf(logarithm));
+        Ok(Tensor::from_iter(rates, logarithms.device())?.reshape(shape)?)
     }
 }
 

@@ -234,7 +234,7 @@ impl WorkItem<'_> {
         let heads = self.heads.start * group..self.heads.end * group;
         let places = self.rows.iter().flat_map(|row| heads.clone().map(move |head| (row, head)));
         for ((row, head), (sums, softmax)) in places.zip(whole.queries()) {
-            let sink = self.layer.sinks.get(head).map(|sink| (sink * LOG2_E - softmax.max_score).exp2());
+            let sink = self.layer.sinks.get(head).map(|sink| libm::exp2f(sink * LOG2_E - softmax.max_score));
             let (scale, target) =
                 ((softmax.total + sink.unwrap_or(0.0)).recip(), out.at(row.index, head * size));
             for (index, sum) in sums[..size].iter().enumerate() {

@@ -1,5 +1,7 @@
 //! Attention over some of a context's tokens, before it is divided by the softmax's total.
 
+use libm::exp2f;
+
 use super::lines::Lines;
 
 #[derive(Default)]
@@ -49,7 +51,7 @@ impl Partial {
             } else if other.total != 0.0 {
                 let max_score = softmax.max_score.max(other.max_score);
                 let (factor, other_factor) =
-                    ((softmax.max_score - max_score).exp2(), (other.max_score - max_score).exp2());
+                    (exp2f(softmax.max_score - max_score), exp2f(other.max_score - max_score));
                 for (sum, other) in sums.iter_mut().zip(other_sums) {
                     *sum = *sum * factor + other * other_factor;
                 }

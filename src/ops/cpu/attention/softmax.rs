@@ -73,8 +73,8 @@ pub unsafe fn weigh<S: Vectors>(
                 let weight = exp2(simd, simd.sub_f32s(*score, max_score));
                 // SAFETY: the caller's promise.
                 let scales = unsafe { value_scales.cast::<S::f32s>().add(vector).read_unaligned() };
-                // A masked slot's scale may be anything, and the maximum makes a NaN zero.
-                *score = simd.max_f32s(simd.mul_f32s(weight, scales), zero);
+                // A masked slot's scale may be anything, even NaN.
+                *score = simd.positive_part(simd.mul_f32s(weight, scales));
                 total.add(simd, part, weight);
                 sum.add(simd, part, *score);
                 largest = simd.max_f32s(largest, *score);

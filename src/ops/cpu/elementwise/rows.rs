@@ -2,7 +2,7 @@
 
 use crate::ops::cpu::tile::Grid;
 use crate::ops::{Heads, Workers};
-use crate::simd::Vectors;
+use crate::simd::{Vectors, wide_sum};
 
 /// Below this many output elements, handing out rows costs more than it saves.
 const PARALLEL_ELEMENTS: usize = 8192;
@@ -54,13 +54,13 @@ pub fn accumulate(x: &[f32], weight: f32, sums: &mut [f32]) {
 
 #[inline(always)]
 pub fn rms_norm<S: Vectors>(simd: S, x: &mut [f32], weight: &[f32], epsilon: f32) {
-    let (body, tail) = S::as_simd_f32s(x);
-    let tail = simd.padded(tail, 0.0);
-    let mut squares = simd.mul_f32s(tail, tail);
-    for &vector in body {
-        squares = simd.mad(vector, vector, squares);
-    }
-    let scale = (simd.reduce_sum_f32s(squares) / x.len() as f32 + epsilon).sqrt().recip();
+    let squares = wide_sum(
+        simd,
+        x,
+        #[inline(always)]
+        |vector| simd.mul_f32s(vector, vector),
+    );
+    let scale = (squares / x.len() as f32 + epsilon).sqrt().recip();
     for (value, weight) in x.iter_mut().zip(weight) {
         *value = *value * scale * weight;
     }
@@ -68,12 +68,7 @@ pub fn rms_norm<S: Vectors>(simd: S, x: &mut [f32], weight: &[f32], epsilon: f32
 
 #[inline(always)]
 pub fn layer_norm<S: Vectors>(simd: S, x: &[f32], norm: (&[f32], f32), bias: &[f32], out: &mut [f32]) {
-    let (body, tail) = S::as_simd_f32s(x);
-    let mut sums = simd.padded(tail, 0.0);
-    for &vector in body {
-        sums = simd.add_f32s(sums, vector);
-    }
-    let mean = simd.reduce_sum_f32s(sums) / x.len() as f32;
+    let mean = wide_sum(simd, x, |vector| vector) / x.len() as f32;
     for (out, x) in out.iter_mut().zip(x) {
         *out = x - mean;
     }

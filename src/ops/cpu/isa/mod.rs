@@ -1,5 +1,7 @@
 //! The instruction sets that the kernels are compiled for.
 
+#[cfg(target_arch = "aarch64")]
+pub mod neon;
 #[cfg(target_arch = "x86_64")]
 pub mod x86;
 
@@ -36,10 +38,10 @@ pub trait Isa: Copy + Send + Sync + 'static {
     const PREFETCHES_TO_L2: bool = Self::LANES >= 16;
     /// How far ahead to prefetch weights of under 8 bits, when one tile covers all the rows.
     const SUB_BYTE_LOOKAHEAD_BYTES: usize = if Self::LANES >= 16 { 8192 } else { 4096 };
-    /// Whether bf16 weights should be held and multiplied as 16-bit integers.
-    const PREFERS_INT16: bool = false;
     /// Whether the sums of [`Isa::dot_small`] are pairs of `i16`, and not `i32` already.
     const SMALL_SUMS_ARE_PAIRS: bool = false;
+    /// Whether [`Isa::dot_bytes`] takes its codes as signed, as it does its inputs.
+    const SIGNS_CODES: bool = false;
 
     fn simd(self) -> Self::Simd;
 
@@ -80,7 +82,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
         self.simd().add_u32s(sum, dots[0])
     }
 
-    /// Adds the dot product of each lane's four unsigned `codes` and signed `inputs` to `sum`.
+    /// Adds the dot product of each lane's four `codes` and signed `inputs` to `sum`.
     /// The sum of each pair of products must fit in an `i16`.
     #[inline(always)]
     fn dot_bytes(self, sum: Words<Self>, codes: Words<Self>, inputs: Words<Self>) -> Words<Self> {
@@ -90,8 +92,11 @@ pub trait Isa: Copy + Send + Sync + 'static {
         for (pair, (&codes, &inputs)) in
             bytemuck::cast_slice_mut::<_, i16>(&mut pairs).iter_mut().zip(factors)
         {
-            let low = (codes & 0xFF).cast_signed() * (inputs << 8 >> 8);
-            *pair = low.wrapping_add((codes >> 8).cast_signed() * (inputs >> 8));
+            let (low, high) = match Self::SIGNS_CODES {
+                true => (codes.cast_signed() << 8 >> 8, codes.cast_signed() >> 8),
+                false => ((codes & 0xFF).cast_signed(), (codes >> 8).cast_signed()),
+            };
+            *pair = (low * (inputs << 8 >> 8)).wrapping_add(high * (inputs >> 8));
         }
         for lane in bytemuck::cast_slice_mut::<_, i32>(&mut pairs) {
             *lane = (*lane << 16 >> 16) + (*lane >> 16);
@@ -204,6 +209,8 @@ impl Isa for Generic {
     const TILE_ROWS: usize = 4;
     // NEON has twice the registers of SSE2.
     const PANEL_VECTORS: usize = if cfg!(target_arch = "aarch64") { 4 } else { 2 };
+    // Either would do. This way, every host tests what `neon` does.
+    const SIGNS_CODES: bool = true;
 
     #[inline(always)]
     fn simd(self) -> Self::Simd {
@@ -221,7 +228,6 @@ impl Isa for EmulatedAvx512 {
     type Simd = pulp::Scalar512b;
     const TILE_ROWS: usize = 6;
     const PANEL_VECTORS: usize = 4;
-    const PREFERS_INT16: bool = true;
 
     fn simd(self) -> Self::Simd {
         pulp::Scalar512b

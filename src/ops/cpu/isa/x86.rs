@@ -57,7 +57,6 @@ impl<const VNNI: bool> Isa for Avx2<VNNI> {
     const TILE_ROWS: usize = 6;
     const UNROLLED_ROWS: usize = 5;
     const PANEL_VECTORS: usize = 2;
-    const PREFERS_INT16: bool = true;
     const SMALL_SUMS_ARE_PAIRS: bool = !VNNI;
 
     #[inline(always)]
@@ -175,7 +174,6 @@ impl<const VNNI: bool> Isa for Avx512<VNNI> {
     const BLOCK_ROWS: usize = 192;
     const BLOCK_BYTES: usize = 640 << 10;
     const PANEL_VECTORS: usize = 4;
-    const PREFERS_INT16: bool = VNNI;
     const SMALL_SUMS_ARE_PAIRS: bool = !VNNI;
 
     #[inline(always)]

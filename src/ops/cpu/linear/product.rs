@@ -177,7 +177,7 @@ impl<I: Isa> Product<'_, I> {
             Format::Floats(Precision::Bf16) => in_format!(Format::Floats(Precision::Bf16), Plain<0>),
             Format::Floats(Precision::F16) => in_format!(Format::Floats(Precision::F16), Plain<0>),
             Format::Floats(Precision::F32) => in_format!(Format::Floats(Precision::F32), Plain<0>),
-            Format::Int16(group) if const { I::PREFERS_INT16 } => {
+            Format::Int16(group) => {
                 in_format!(Format::Int16(group), Plain<0>)
             }
             Format::Quantized(layout) if const { ROWS <= I::QUANTIZED_ROWS } => match layout.bits {

@@ -211,15 +211,10 @@ fn prompt(ops: &impl Ops, heads: Heads, qkv: &Tensor) -> Tensor {
 fn the_width_of_the_vectors_changes_no_bit() {
     let heads = Heads { query: 2, key_value: 1, size: 72 };
     let qkv = synthetic(300, heads.row_width(), 0, &Device::Cpu).unwrap();
-    let fuses = |cpu: &Cpu| match cpu.level {
-        Level::Avx512 | Level::Avx2 => true,
-        Level::Generic => <pulp::Scalar128b as crate::simd::Vectors>::FUSES,
-        Level::EmulatedAvx512 => false,
-    };
     let results = Vec::from_iter(caches(1).map(|cpu| (bits(&prompt(&cpu, heads, &qkv)), cpu)));
     for (own, cpu) in &results {
         for (others, other) in &results {
-            let is_alike = (cpu.cache_type, fuses(cpu)) == (other.cache_type, fuses(other));
+            let is_alike = cpu.cache_type == other.cache_type;
             assert!(!is_alike || own == others, "{} and {}", cpu.level, other.level);
         }
     }

@@ -62,6 +62,31 @@ proptest! {
     }
 
     #[test]
+    fn every_level_gives_the_same_bits(
+        pairs in prop_oneof![1..300usize, (1..20usize).prop_map(|blocks| 16 * blocks), Just(256)],
+        outputs in 1..90usize,
+        heads in heads(),
+        window in window(),
+        sequences in prop::collection::vec((0..100usize, 1..8usize), 1..3),
+    ) {
+        let case = Case { inputs: 2 * pairs, outputs, heads, window, sequences };
+        let results = |cpu: Cpu| {
+            let (mut results, x) = (case.results(&cpu).unwrap(), synthetic(5, 2 * pairs, 0, &Device::Cpu).unwrap());
+            for (precision, quantization) in Precision::ALL.into_iter().zip([Quantization::Q4, Quantization::Q8, Quantization::Q4]) {
+                let weights = cpu.load_linear(&Synthetic { precision, rows: outputs, columns: 2 * pairs }, Some(quantization));
+                results.push((format!("{precision} as {quantization:?}"), cpu.linear(&x, &weights.unwrap()).unwrap()));
+            }
+            (cpu.level, results)
+        };
+        let results = Vec::from_iter(levels(2).map(results));
+        for (level, own) in &results[1..] {
+            for ((name, own), (_, first)) in own.iter().zip(&results[0].1) {
+                prop_assert!(bits(own) == bits(first), "{name} on {level}");
+            }
+        }
+    }
+
+    #[test]
     fn a_product_has_the_same_bits_alone_and_in_any_batch(
         pairs in prop_oneof![1..900usize, (1..130usize).prop_map(|blocks| 16 * blocks), (1..5usize).prop_map(|super_blocks| 128 * super_blocks)],
         quantization in prop::sample::select(vec![None, Some(Quantization::Q8), Some(Quantization::Q4)]),

@@ -321,13 +321,11 @@ fn a_nan_comes_through_super_blocks() {
     }
 }
 
-#[cfg(target_arch = "x86_64")]
 #[test]
-fn a_quantized_product_has_the_same_bits_on_avx2_and_avx512() {
+fn a_quantized_product_has_the_same_bits_on_every_level() {
     let parts = TUNED.map(|kind| weights(70, kind));
     let x = synthetic(7, INPUTS, 0, &Device::Cpu).unwrap();
-    let tuned = levels(1).filter(|cpu| matches!(cpu.level, super::Level::Avx2 | super::Level::Avx512));
-    let products =
-        tuned.map(|cpu| bits(&cpu.linear(&x, &cpu.load_linear(&Quantized(&parts), None).unwrap()).unwrap()));
+    let products = levels(1)
+        .map(|cpu| bits(&cpu.linear(&x, &cpu.load_linear(&Quantized(&parts), None).unwrap()).unwrap()));
     assert!(Vec::from_iter(products).windows(2).all(|pair| pair[0] == pair[1]));
 }

@@ -5,7 +5,7 @@ use pulp::Simd;
 
 use super::grid::Grid;
 use crate::ops::cpu::isa::{Isa, Words};
-use crate::ops::cpu::weights::layout::{BitField, Codebook};
+use crate::ops::cpu::weights::layout::{BLOCK, BitField, Codebook, QUADS};
 use crate::simd::ROUNDER;
 
 /// A layout's codes as constants, so that each kind gets a loop of its own.
@@ -80,10 +80,23 @@ pub unsafe fn gather<I: Isa>(isa: I, words: Grid<u32>, bit_fields: [BitField; 3]
     quad
 }
 
-/// The codes that a quad of stored bits stands for.
+/// Whether codes are multiplied as signed bytes, and so are 128 too low. Smaller codes are the same either way.
+const fn are_lowered<I: Isa, C: Codes>() -> bool {
+    I::SIGNS_CODES && C::PRODUCT_BITS == 8
+}
+
+/// The codes that a quad of stored bits stands for, in the form that [`add_quad`] takes.
 #[inline(always)]
 pub fn decode<I: Isa, C: Codes>(isa: I, stored: Words<I>) -> Words<I> {
-    if let Some(table) = C::TABLE { isa.look_up(table, stored) } else { stored }
+    let codes = if let Some(table) = C::TABLE { isa.look_up(table, stored) } else { stored };
+    if are_lowered::<I, C>() { isa.simd().xor_u32s(codes, isa.simd().splat_u32s(0x8080_8080)) } else { codes }
+}
+
+/// What the dot products with this block of `inputs` start from. It makes up for lowered codes.
+#[inline(always)]
+pub fn first_dot<I: Isa, C: Codes>(isa: I, inputs: &[u32; QUADS]) -> Words<I> {
+    let missing = if are_lowered::<I, C>() { 128 * total::<BLOCK>(bytemuck::cast_ref(inputs)) } else { 0 };
+    isa.simd().splat_u32s(missing.cast_unsigned())
 }
 
 /// Adds the dot product of a quad of codes and one of inputs to `dot`, which is a small sum

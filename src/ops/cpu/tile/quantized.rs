@@ -5,7 +5,9 @@ use bytemuck::{Pod, Zeroable};
 use half::f16;
 use pulp::Simd;
 
-use super::codes::{Codes, add_quad, decode, gather, quad_at, reach, round_to_bytes, total, unrolled};
+use super::codes::{
+    Codes, add_quad, decode, first_dot, gather, quad_at, reach, round_to_bytes, total, unrolled,
+};
 use super::float::Element;
 use super::grid::Grid;
 use super::prefetch::Prefetch;
@@ -70,6 +72,9 @@ pub unsafe fn multiply<I: Isa, const ROWS: usize, C: Codes>(
             weights = weights.add(4 * C::BITS * I::PANEL_WIDTH);
             let rounded = |row: usize| &*x[row].cast::<Rounded>().add(block);
             let mut dots = [[simd.splat_u32s(0); MAX_TILE_VECTORS]; ROWS];
+            for row in 0..ROWS {
+                dots[row] = [first_dot::<I, C>(isa, &rounded(row).quads); _];
+            }
             unrolled!(TURN in [0, 1, 2, 3, 4, 5, 6, 7] {
                 if const { TURN.is_multiple_of(2) } {
                     ahead.advance(C::BITS * I::PANEL_WIDTH, to_l2);

@@ -10,7 +10,9 @@ use bytemuck::{Pod, Zeroable};
 use half::f16;
 use pulp::Simd;
 
-use super::codes::{Codes, add_quad, decode, gather, quad_at, reach, round_to_bytes, total, unrolled};
+use super::codes::{
+    Codes, add_quad, decode, first_dot, gather, quad_at, reach, round_to_bytes, total, unrolled,
+};
 use super::float::Element;
 use super::grid::Grid;
 use super::prefetch::Prefetch;
@@ -262,6 +264,9 @@ impl<I: Isa> Unpacked<I> {
         }
         let zeros = [simd.splat_u32s(0); MAX_TILE_VECTORS];
         let mut dots = [zeros; ROWS];
+        for row in 0..ROWS {
+            dots[row] = [first_dot::<I, C>(isa, &x[row].quads[block]); _];
+        }
         unrolled!(TURN in [0, 1, 2, 3, 4, 5, 6, 7] {
             if const { !READ_CODES && TURN.is_multiple_of(2) } {
                 ahead.stream(C::BITS * I::PANEL_WIDTH, once);

@@ -59,7 +59,7 @@ impl Packer<'_> {
         let layout =
             quantization.or(blocks.map(|_| Quantization::Q8)).and_then(|kind| Layout::of(kind, inputs));
         let may_round = precision == Precision::Bf16 || matrix.may_be_rounded();
-        let group = int16::group_size(inputs).filter(|_| may_round && kernels.prefers_int16());
+        let group = int16::group_size(inputs).filter(|_| may_round);
         let format =
             layout.map(Format::Quantized).or(group.map(Format::Int16)).unwrap_or(Format::Floats(precision));
         let importance = importance(matrix.mean_squares(), inputs);
