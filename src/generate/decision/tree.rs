@@ -71,11 +71,15 @@ impl Tree {
 
     /// Absent unless the model has been asked at every fork.
     pub(super) fn odds(&self) -> Option<Odds> {
-        let turn = |&(fork, taken): &(usize, Option<usize>)| {
-            let logprobs = self.forks[fork].logprobs.get()?;
-            let ending = || 1.0 - logprobs.iter().map(|&logprob| libm::exp(logprob.into())).sum::<f64>();
-            Some(taken.map_or_else(|| libm::log(ending().max(f64::MIN_POSITIVE)), |token| logprobs[token].into()))
-        };
+        let turn =
+            |&(fork, taken): &(usize, Option<usize>)| {
+                let logprobs = self.forks[fork].logprobs.get()?;
+                let ending = || 1.0 - logprobs.iter().map(|&logprob| libm::exp(logprob.into())).sum::<f64>();
+                Some(taken.map_or_else(
+                    || libm::log(ending().max(f64::MIN_POSITIVE)),
+                    |token| logprobs[token].into(),
+                ))
+            };
         let logprobs: Vec<f64> =
             self.leaves.iter().map(|leaf| leaf.turns.iter().map(turn).sum()).collect::<Option<_>>()?;
         let highest = logprobs.iter().copied().fold(f64::MIN, f64::max);

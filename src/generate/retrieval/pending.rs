@@ -112,8 +112,12 @@ impl Finishing {
     fn apply(&self, mut row: Vec<f32>) -> Vec<f32> {
         row.truncate(self.width);
         if self.normalizes {
-            let norm =
-                row.iter().map(|&number| f64::from(number) * f64::from(number)).sum::<f64>().sqrt().max(LEAST_NORM);
+            let norm = row
+                .iter()
+                .map(|&number| f64::from(number) * f64::from(number))
+                .sum::<f64>()
+                .sqrt()
+                .max(LEAST_NORM);
             row.iter_mut().for_each(|number| *number = (f64::from(*number) / norm) as f32);
         }
         if self.has_sigmoid {

@@ -112,7 +112,8 @@ impl LogitsProcessor for Dry {
             }
         }
         for (token, length) in longest {
-            let penalty = f64::from(multiplier) * libm::pow(f64::from(base), (length - allowed_length) as f64);
+            let penalty =
+                f64::from(multiplier) * libm::pow(f64::from(base), (length - allowed_length) as f64);
             adjust(&mut logits[token as usize], |logit| logit - penalty);
         }
     }
