@@ -24,6 +24,7 @@ pub use self::facts::Facts;
 pub use self::files::open_files;
 pub use self::keep_alive::KeepAlive;
 pub use self::options::{Offered, Opened, SetOptions};
+pub use self::pull::{PullProgress, Pulling};
 pub use self::served::Served;
 pub use self::set::Models;
 pub use self::state::Hold;
