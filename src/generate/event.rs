@@ -123,6 +123,13 @@ pub enum Finish {
     Length,
 }
 
+impl Finish {
+    /// For a dialect that has no word of its own for a reply that ended in a loop.
+    pub fn loop_reason(&self) -> Option<&'static str> {
+        matches!(self, Self::Stop(Stop::Loop) | Self::Calls(Stop::Loop)).then_some("loop")
+    }
+}
+
 /// Token counts, over all prompts and choices.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

@@ -208,6 +208,8 @@ impl Pipeline {
         let mut chain = self.chain;
         if let Some(healing) = &self.healing {
             healing.mask(logits, self.guide.as_mut().map(Guide::allowed).transpose()?.as_ref());
+            // XTC would drop the token that heals the word, and leave the one that cuts it.
+            chain.iter_mut().for_each(|chain| chain.xtc = None);
         } else if let Some(guide) = &mut self.guide {
             let allowed = guide.allowed()?;
             guide.favor_answer(logits, &allowed, self.temperature);

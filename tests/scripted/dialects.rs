@@ -105,7 +105,8 @@ fn every_dialect_gives_and_gets_the_same_tokens() {
     let server =
         Setup::new(recording).seeing().template(TEMPLATE).flags(&["--tool-call-parser", "hermes"]).start();
     let controls = json!({"seed": 7, "max_tokens": 40, "min_p": 0.1, "repetition_penalty": 1.1, "bad_words": ["cc"],
-        "top_n_sigma": 3, "typical_p": 0.9, "xtc_probability": 0.5, "dry_multiplier": 0.8});
+        "top_n_sigma": 3, "typical_p": 0.9, "xtc_probability": 0.5, "dry_multiplier": 0.8,
+        "banned_strings": ["AЯ", "a i"], "on_loop": "rewind", "thinking_budget": 5});
     for (shown, bodies) in conversations() {
         let mut outcomes = Vec::new();
         for ((dialect, body), is_streamed) in

@@ -42,6 +42,9 @@ fn a_word_that_is_cut_off_is_finished_and_only_the_new_text_is_returned() {
     let fields = json!({"messages": messages, "token_healing": true, "temperature": 0, "max_tokens": 9});
     assert_eq!(server.chat(with(&fields, json!({"continue_final_message": true}))).text, "lo");
     assert_eq!(server.post("/v1/messages", &fields).json()["content"][0]["text"], "lo");
+    let options = json!({"token_healing": true, "temperature": 0});
+    let gap = json!({"prompt": "x Hel", "suffix": " world", "options": options, "stream": false});
+    assert_eq!(server.post("/api/generate", &gap).json()["response"], "lo");
 }
 
 #[test]
@@ -49,6 +52,7 @@ fn bans_and_grammars_judge_the_new_text_and_leave_the_prompt_alone() {
     let server = greeter();
     let healed = |fields| server.complete(with(&json!({"prompt": "x Hell", "token_healing": true}), fields));
     assert_eq!(healed(json!({"guided_regex": "[a-z]"})).text, "o");
+    assert_eq!(healed(json!({"xtc_probability": 1, "xtc_threshold": 0.001, "max_tokens": 1})).text, "o");
     assert_eq!(healed(json!({"guided_regex": "[!-#]"})).text, "!");
     assert_eq!(healed(json!({"allowed_token_ids": [id("!")], "max_tokens": 2})).text, "!!");
     let choice = healed(json!({"banned_strings": ["o"], "return_withdrawn": true}));

@@ -59,6 +59,11 @@ fn the_servers_default_holds_in_every_dialect_unless_the_request_has_its_own() {
         server.post("/v1/messages", &with(&user("hi"), fields.clone())).json()["stop_sequence"],
         "loop"
     );
+    for (route, input) in [("/v1/responses", json!({"input": "hi"})), ("/api/chat", user("hi"))] {
+        let body = with(&with(&fields, input), json!({"stream": false}));
+        let reason = |more| server.post(route, &with(&body, more)).json()["stop_reason"].take();
+        assert_eq!([json!({}), json!({"on_loop": "continue"})].map(reason), [json!("loop"), json!(null)]);
+    }
     assert_eq!(server.complete(with(&fields, json!({"min_tokens": 190}))).text.len(), 190);
     assert_eq!(server.complete(with(&fields, json!({"on_loop": "continue"}))).finish_reason, "length");
     let beams = server.generate(CHAT, &with(&user("hi"), with(&fields, json!({"use_beam_search": true}))));

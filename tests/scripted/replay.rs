@@ -28,7 +28,8 @@ fn outcome(server: &Server, path: &str, body: &Value) -> (Value, Vec<Value>) {
     let (seed, mut seeds, mut said) = (seed.unwrap_or_else(|| panic!("{text}")), Vec::new(), Vec::new());
     gather(&objects, &["seed"], &mut seeds);
     assert!(seeds.iter().all(|other| other == seed), "{text}");
-    gather(&objects, &["text", "content", "logprobs"], &mut said);
+    assert!(text.contains("\"system_fingerprint\":\""), "{text}");
+    gather(&objects, &["text", "content", "response", "logprobs"], &mut said);
     said.retain(|value| !value.to_string().contains("\"id\""));
     (seed.clone(), said)
 }
@@ -41,6 +42,8 @@ fn every_dialect_reports_a_seed_that_replays_it_after_a_trip_through_floats() {
         (CHAT, with(&user("雨"), json!({"logprobs": true, "seed": -1, "xtc_probability": 0.5}))),
         ("/v1/responses", json!({"input": "雨"})),
         ("/v1/messages", user("雨")),
+        ("/api/chat", user("雨")),
+        ("/api/generate", json!({"prompt": "雨"})),
     ] {
         for stream in [false, true] {
             let body = with(&body, json!({"max_tokens": 40, "stream": stream}));

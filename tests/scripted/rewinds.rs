@@ -49,6 +49,9 @@ fn controls() -> impl Strategy<Value = Value> {
         json!({"stop": "bЯa", "min_tokens": 8}),
         json!({"n": 3}),
         json!({"logits_processors": ["dry"]}),
+        json!({"xtc_probability": 0.5, "typical_p": 0.8}),
+        json!({"top_n_sigma": 1, "top_k": 2, "dry_multiplier": 0.8}),
+        json!({"prompt": "a ba", "token_healing": true}),
     ];
     (prop::sample::subsequence(controls, 0..4), 0..1000, 8..30).prop_map(|(controls, seed, max_tokens)| {
         let body = json!({"prompt": [97, 98, 97], "seed": seed, "max_tokens": max_tokens, "logprobs": 2, "return_token_ids": true});
@@ -116,8 +119,13 @@ fn the_model_chooses_again_where_the_phrase_began_and_every_dialect_reports_it()
     let choice = server.chat(asking.clone());
     assert_eq!((&choice.text[..4], json!(choice.withdrawn)), ("é x", report.clone()));
     assert_eq!(server.chat(with(&fields, json!({"max_tokens": 7}))).withdrawn, [(); 0].map(|()| Value::Null));
-    for (route, input) in [("/v1/messages", user("hi")), ("/v1/responses", json!({"input": "hi"}))] {
-        let body = with(&asking, input);
+    for (route, input) in [
+        ("/v1/messages", user("hi")),
+        ("/v1/responses", json!({"input": "hi"})),
+        ("/api/chat", user("hi")),
+        ("/api/generate", json!({"prompt": "hi"})),
+    ] {
+        let body = with(&with(&asking, input), json!({"stream": false}));
         assert_eq!(server.post(route, &body).json()["withdrawn"], report, "{route}");
         let stream = server.post(route, &with(&body, json!({"stream": true}))).text;
         assert!(stream.contains(&format!("\"withdrawn\":{report}")), "{stream}");

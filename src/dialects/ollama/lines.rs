@@ -7,9 +7,10 @@ use std::time::Instant;
 use serde_json::value::RawValue;
 
 use super::error::ErrorBody;
-use super::output::{Call, DoneReason, Function, Line, Logprob, News, Said, Totals, nanoseconds};
+use super::output::{Call, DoneReason, Function, Line, Logprob, News, Replay, Said, Totals, nanoseconds};
 use crate::dialects::error::ApiError;
 use crate::dialects::route::{Frame, Framing, Writer, to_json};
+use crate::dialects::withdrawn::Withdrawn;
 use crate::generate::{Delta, Event, Finish, Header};
 use crate::sampling::Scored;
 use crate::text::TokenId;
@@ -20,6 +21,7 @@ pub struct LineWriter<S> {
     /// What has not been sent.
     news: News,
     logprobs: Vec<Logprob>,
+    withdrawn: Vec<Withdrawn>,
     /// A call is sent whole, so it waits here for its last argument.
     open_call: Option<OpenCall>,
     calls_made: usize,
@@ -75,6 +77,7 @@ impl<S: Said> LineWriter<S> {
             is_streamed,
             news: News::default(),
             logprobs: Vec::new(),
+            withdrawn: Vec::new(),
             open_call: None,
             calls_made: 0,
             done_reason: DoneReason::Stop,
@@ -86,7 +89,9 @@ impl<S: Said> LineWriter<S> {
 
     fn line(&mut self, done_reason: Option<DoneReason>) -> Line<S> {
         let mut line = Line::new(&self.header.model, take(&mut self.news), done_reason);
-        line.logprobs = take(&mut self.logprobs);
+        (line.logprobs, line.withdrawn) = (take(&mut self.logprobs), take(&mut self.withdrawn));
+        let Header { seed, fingerprint, .. } = &self.header;
+        line.replay = Some(Replay { seed: *seed, system_fingerprint: fingerprint.clone() });
         line
     }
 
@@ -118,7 +123,8 @@ impl<S: Said> LineWriter<S> {
 
     fn add_delta(&mut self, delta: Delta) {
         match delta {
-            Delta::Start(_) | Delta::Token { score: None, .. } | Delta::Withdrawn(_) => {}
+            Delta::Start(_) | Delta::Token { score: None, .. } => {}
+            Delta::Withdrawn(withdrawn) => self.withdrawn.push(withdrawn.into()),
             Delta::Token { id, score: Some(score) } => self.logprobs.push(self.logprob(id, &score)),
             Delta::Reasoning(text) => self.news.thinking += &text,
             Delta::Text(text) => self.news.text += &text,
@@ -129,6 +135,7 @@ impl<S: Said> LineWriter<S> {
             Delta::CallArguments(text) => self.open_call.iter_mut().for_each(|call| call.arguments += &text),
             Delta::Finish(finish) => {
                 self.close_call();
+                self.totals.stop_reason = finish.loop_reason();
                 if let Finish::Length = finish {
                     self.done_reason = DoneReason::Length;
                 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::dialects::route::to_json;
+use crate::dialects::withdrawn::Withdrawn;
 use crate::generate::Offer;
 
 /// Where a route's replies have their text.
@@ -35,8 +36,21 @@ pub struct Line<S> {
     done_reason: Option<DoneReason>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) logprobs: Vec<Logprob>,
+    /// With return_withdrawn, if any text was.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) withdrawn: Vec<Withdrawn>,
+    #[serde(flatten)]
+    pub(super) replay: Option<Replay>,
     #[serde(flatten)]
     pub(super) totals: Option<Totals>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Replay {
+    /// The request's, or the one that the server chose. Send it back to get this reply again.
+    pub seed: i64,
+    /// Changes with the version, the weights, their quantization and the kernels, as seeded replies may.
+    pub system_fingerprint: String,
 }
 
 #[derive(Clone, Copy, Serialize, JsonSchema)]
@@ -52,6 +66,9 @@ pub enum DoneReason {
 /// Durations are in nanoseconds.
 #[derive(Default, Serialize, JsonSchema)]
 pub struct Totals {
+    /// "loop", if on_loop ended the reply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop_reason: Option<&'static str>,
     /// From the request's arrival.
     pub total_duration: u64,
     /// The wait for the model to load.
@@ -110,6 +127,8 @@ impl<S: Said> Line<S> {
             done: done_reason.is_some(),
             done_reason,
             logprobs: Vec::new(),
+            withdrawn: Vec::new(),
+            replay: None,
             totals: None,
         }
     }

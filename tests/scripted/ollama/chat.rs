@@ -25,11 +25,11 @@ fn a_body_as_curl_sends_it_gets_a_line_for_each_piece_and_then_the_totals() {
         thinking.map_or(message.clone(), |text| with(&message, json!({"thinking": text})))
     });
     assert_eq!(Vec::from_iter(lines.iter().map(|line| line["message"].clone())), expected);
-    assert_eq!(keys(&lines[0]), "model created_at message done");
+    assert_eq!(keys(&lines[0]), "model created_at message done seed system_fingerprint");
     assert_eq!(
         keys(&lines[5]),
-        "model created_at message done done_reason total_duration load_duration prompt_eval_count \
-        prompt_eval_cached_count prompt_eval_duration eval_count eval_duration"
+        "model created_at message done done_reason seed system_fingerprint total_duration load_duration \
+        prompt_eval_count prompt_eval_cached_count prompt_eval_duration eval_count eval_duration"
     );
     assert!(lines[0]["model"] == "scripted" && lines[0]["created_at"].as_str().unwrap().ends_with('Z'));
     assert_eq!(reply(&server, CHAT, &ask(json!({})))["reason"], "stop");

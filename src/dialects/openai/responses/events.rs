@@ -182,6 +182,7 @@ impl ResponseWriter {
             status: Status::InProgress,
             error: None,
             incomplete_details: None,
+            stop_reason: None,
             usage: None,
             settings,
             temperature: header.temperature,
@@ -207,6 +208,9 @@ impl ResponseWriter {
     }
 
     fn add(&mut self, delta: Delta) {
+        if let Delta::Finish(finish) = &delta {
+            self.response.stop_reason = finish.loop_reason();
+        }
         match delta {
             Delta::Token { id, score: Some(score) } => self.scores.push(id, score),
             Delta::Start(_) | Delta::Token { .. } => {}

@@ -19,6 +19,9 @@ pub struct Response {
     pub status: Status,
     pub error: Option<ResponseError>,
     pub incomplete_details: Option<IncompleteDetails>,
+    /// "loop", if on_loop ended the reply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop_reason: Option<&'static str>,
     pub usage: Option<ResponseUsage>,
     #[serde(flatten)]
     pub settings: Settings,
