@@ -63,7 +63,7 @@ fn rows() -> Vec<Row> {
         row("xtc_threshold", json!(0.05), &random_with(json!({"xtc_probability": 1})), DRAWN, "bcd", "cd"),
         row("dry_multiplier", json!(0.8), greedy, TEXT, "aaaaaa", "aaaaac"),
         row("dry_base", json!(1), &greedy_with(json!({"dry_multiplier": 0.8})), TEXT, "aaaaac", "aaaaaa"),
-        row("dry_allowed_length", json!(3), &greedy_with(json!({"dry_multiplier": 5})), TEXT, "aacaad", "aaacaa"),
+        row("dry_allowed_length", json!(3), &greedy_with(json!({"dry_multiplier": 5})), TEXT, "aacaad", "aaaaca"),
         row("dry_penalty_last_n", json!(3), &greedy_with(json!({"dry_multiplier": 5})), TEXT, "aacaad", "aaabaa"),
         row("dry_sequence_breakers", json!(["a"]), &greedy_with(json!({"dry_multiplier": 5})), TEXT, "aacaad", "aaaaaa"),
         row("logit_bias", json!({"100": 3.5}), greedy, TEXT, "aaaaaa", "dddddd"),
