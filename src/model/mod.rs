@@ -44,7 +44,7 @@ pub use self::comparison::{Comparison, compare_kernels};
 pub use self::device::{OnDevice, Placement, on_device};
 pub use self::folder::{Folder, TOKENIZER, VOCABULARY};
 pub use self::footprint::Footprint;
-pub use self::hub::{CachedModel, cached_models, find_cached, locate, pull, pull_watched};
+pub use self::hub::{CachedModel, cached_models, find_cached, locate, names_alike, pull, pull_watched};
 pub use self::load::{DEFAULT_CACHE_BYTES, load, memory_limit};
 pub use self::options::{Device, Kernels, LoadOptions};
 pub use self::pooled::{Nature, Passage, PooledInfo, PooledModel, Pooling, load_pooled};

@@ -8,8 +8,8 @@ use super::keeper::{contained, failure, open};
 use super::options::Reach;
 use super::room;
 use super::set::{Models, untagged};
-use super::state::{Hold, Slot};
-use crate::generate::error::{ErrorKind, Result};
+use super::state::{Hold, Slot, no_model};
+use crate::generate::error::{Error, ErrorKind, Result};
 use crate::generate::loaded::{Abilities, SamplingDefaults};
 use crate::generate::task::ModelTask;
 use crate::model::{self, CachedModel};
@@ -147,13 +147,23 @@ impl Models {
     fn slot_named(&self, name: Option<&str>) -> Result<usize> {
         let known = self.slot_of(&self.0.lock(), name);
         match (known, name) {
-            (Err(error), Some(name))
-                if error.kind == ErrorKind::NoModel && self.0.setup()?.0.cached.is_some() =>
-            {
-                model::find_cached(untagged(name)).map_or(Err(error), |model| self.adopt(&model))
+            (Err(error), Some(name)) if error.kind == ErrorKind::NoModel && !self.0.is_lone() => {
+                let offers_cache = self.0.setup()?.0.cached.is_some();
+                match offers_cache.then(|| model::find_cached(untagged(name))) {
+                    Some(Ok(model)) => self.adopt(&model),
+                    _ => Err(self.near_miss(name).unwrap_or(error)),
+                }
             }
             (known, _) => known,
         }
+    }
+
+    /// The refusal of a name that is like some that are offered.
+    fn near_miss(&self, name: &str) -> Option<Error> {
+        let offered = self.list().ok()?.into_iter().flat_map(|model| model.names);
+        let alike = model::names_alike(name, offered.collect()).join(" or ");
+        (!alike.is_empty())
+            .then(|| no_model(format!("this server has no model {name:?}; did you mean {alike}?")))
     }
 
     /// The slot of a cached model. One that the operator has named keeps its own, with its settings.

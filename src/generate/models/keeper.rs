@@ -11,7 +11,7 @@ use indicatif::HumanBytes;
 use super::options::{Opened, Reach};
 use super::room;
 use super::served::Served;
-use super::state::{Shared, State};
+use super::state::{Shared, State, no_model};
 use crate::generate::error::{Error, ErrorKind, Result};
 use crate::generate::loaded::SamplingDefaults;
 
@@ -217,9 +217,7 @@ pub fn contained<T>(work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<
 }
 
 pub fn failure(shared: &Shared, name: &str, error: &anyhow::Error) -> Error {
-    let problem =
-        if shared.is_lone() { format!("{error:#}") } else { format!("cannot load {name}: {error:#}") };
-    Error { kind: ErrorKind::NoModel, ..Error::invalid("model", problem) }
+    no_model(if shared.is_lone() { format!("{error:#}") } else { format!("cannot load {name}: {error:#}") })
 }
 
 pub fn died() -> Error {

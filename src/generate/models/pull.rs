@@ -8,6 +8,7 @@ use tokio::sync::{Semaphore, mpsc};
 use super::keeper::contained;
 use super::options::Reach;
 use super::set::{Models, untagged};
+use super::state::no_model;
 use crate::generate::error::{Error, ErrorKind, Result, require};
 use crate::model;
 
@@ -66,8 +67,7 @@ impl Models {
         };
         let download = move || {
             if let Err(error) = contained(|| model::pull_watched(&name, Some(Arc::new(watcher)))) {
-                let error = Error::invalid("model", format!("{error:#}"));
-                let _ = sender.send(Err(Error { kind: ErrorKind::NoModel, ..error }));
+                let _ = sender.send(Err(no_model(format!("{error:#}"))));
             }
             drop(turn);
         };

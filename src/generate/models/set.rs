@@ -10,8 +10,8 @@ use super::keep_alive::KeepAlive;
 use super::keeper::{Keeper, died};
 use super::options::{Opened, Reach};
 use super::served::Served;
-use super::state::{Hold, Shared, State, Waiter, halted, loading};
-use crate::generate::error::{Error, ErrorKind, Result};
+use super::state::{Hold, Shared, State, Waiter, halted, loading, no_model};
+use crate::generate::error::{Error, Result};
 use crate::model::Workers;
 
 /// Ollama's clients add it to a name that has no tag.
@@ -85,14 +85,11 @@ impl Models {
                 .iter()
                 .position(|slot| slot.offered.options.all_names().iter().any(|own| is_named(own)))
         };
-        find(|name| name).or_else(|| find(untagged)).ok_or_else(|| {
-            let problem = match &state.slots[..] {
-                [only] if self.0.is_lone() => {
-                    format!("this server has the model {:?}, not {name:?}", only.name())
-                }
-                _ => format!("this server has no model {name:?}; /v1/models lists those that it has"),
-            };
-            Error { kind: ErrorKind::NoModel, ..Error::invalid("model", problem) }
+        find(|name| name).or_else(|| find(untagged)).ok_or_else(|| match &state.slots[..] {
+            [only] if self.0.is_lone() => {
+                no_model(format!("this server has the model {:?}, not {name:?}", only.name()))
+            }
+            _ => no_model(format!("this server has no model {name:?}; /v1/models lists those that it has")),
         })
     }
 

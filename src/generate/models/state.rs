@@ -240,6 +240,10 @@ pub fn loading() -> Error {
     Error::new(ErrorKind::Unavailable, "the model is loading")
 }
 
+pub fn no_model(problem: String) -> Error {
+    Error { kind: ErrorKind::NoModel, ..Error::invalid("model", problem) }
+}
+
 pub fn halted() -> Error {
     Error::new(ErrorKind::Unavailable, "the server is shutting down")
 }

@@ -8,11 +8,13 @@ use super::name::HubName;
 const SITES: [&str; 2] = ["huggingface.co/", "hf.co/"];
 const MOST_SUGGESTIONS: usize = 3;
 const MOST_TYPOS: usize = 2;
+/// A name may come from a request, and comparing two takes memory for the product of their lengths.
+const LONGEST_NAME: usize = 256;
 
 /// A question that offers the cached models with such a name, if there are any.
 pub fn cached_alike(model: &str) -> Option<String> {
     let names = cached_models().into_iter().map(|cached| cached.name);
-    let alike = alike(model, names.collect());
+    let alike = names_alike(model, names.collect());
     (!alike.is_empty()).then(|| format!("did you mean {}, from the cache?", alike.join(" or ")))
 }
 
@@ -61,7 +63,10 @@ fn within_address(model: &str) -> Option<String> {
 }
 
 /// Those that differ only in owner and case, or else those that have more words, or else differ by typos.
-fn alike(model: &str, mut names: Vec<String>) -> Vec<String> {
+pub fn names_alike(model: &str, mut names: Vec<String>) -> Vec<String> {
+    if model.len() > LONGEST_NAME {
+        return Vec::new();
+    }
     names.retain(|name| name != model);
     let plain = |name: &str| without_owner(name).trim_end_matches(":latest").to_lowercase();
     let given = plain(model);
@@ -121,8 +126,9 @@ mod tests {
             ("qwen3:4b", &[]),
             ("模型", &[]),
             ("...", &[]),
+            (&format!("{}/gpt2", "a".repeat(LONGEST_NAME)), &[]),
         ] {
-            assert_eq!(alike(given, names.map(str::to_owned).into()), meant, "{given}");
+            assert_eq!(names_alike(given, names.map(str::to_owned).into()), meant, "{given}");
         }
     }
 

@@ -27,6 +27,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use self::cache::Cache;
 use self::environment::is_offline;
 use self::fault::Fault;
+pub use self::hints::names_alike;
 pub use self::listing::{CachedModel, cached_models};
 use self::name::HubName;
 use self::progress::Watcher;

@@ -37,6 +37,12 @@ fn cached_models_are_offered_as_they_appear_and_no_request_reaches_the_hub_or_a_
     let expected = named.generate(COMPLETIONS, &request("us/tiny")).choices;
     hub.requests.store(0, SeqCst);
     assert_eq!(listing(&server), json!([["us/tiny", false]]));
+    for (name, advice) in
+        [("Tiny:latest", "did you mean us/tiny?"), ("other", "/v1/models lists those that it has")]
+    {
+        let error = server.post(COMPLETIONS, &request(name)).error(404);
+        assert!(error["message"].as_str().unwrap().ends_with(advice), "{error}");
+    }
     assert_eq!(server.generate(COMPLETIONS, &request("us/tiny:latest")).choices, expected);
     assert_eq!((listing(&server), hub.requests.load(SeqCst)), (json!([["us/tiny", true]]), 0));
 
