@@ -27,7 +27,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Serve a model over an OpenAI-compatible API
+    /// Serve models over OpenAI's, Anthropic's and Ollama's APIs
     Serve(Box<ServeFlags>),
     /// Chat with a model in the terminal, or print one answer
     Run(Box<RunFlags>),

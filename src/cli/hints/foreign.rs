@@ -46,6 +46,11 @@ pub const FLAGS: Table = &[
     ("-tp --tensor-parallel-size -pp --pipeline-parallel-size -dp --data-parallel-size -ts --tensor-split -sm --split-mode",
         Note("a model runs on one device; for more, start a replica on each, behind a router")),
     ("-md --model-draft --spec-draft-model -hfd --hf-repo-draft --speculative-model --speculative-config", Use("--draft-model")),
+    // Several models.
+    ("--models-dir", Use("--all-models")),
+    ("--models-max", Use("--memory-budget")),
+    ("--models-preset", Use("--config")),
+    ("--keepalive --sleep-idle-seconds", Use("--keep-alive")),
     // What needs no flag.
     ("--jinja -fa --flash-attn -cb --cont-batching --metrics --cache-reuse --enable-prefix-caching --enable-chunked-prefill \
         --enable-auto-tool-choice --enable-prompt-embeds -cnv --conversation -i --interactive",
@@ -77,6 +82,8 @@ pub const FLAGS: Table = &[
     ("--file", Note("send the file to standard input: 'sconce run MODEL < FILE'")),
     ("--grammar-file", Use("--grammar")),
     ("-j --json-schema -jf --json-schema-file --format", Note("for JSON, give 'sconce run' a schema with --schema FILE")),
+    ("--reasoning-budget", Use("--thinking-budget")),
+    ("--reasoning-budget-message", Use("--thinking-budget-message")),
     ("--think --hidethinking", Note("reasoning goes to standard error, and only the answer to standard output")),
     ("--mirostat --mirostat-lr --mirostat-ent --dynatemp-range --dynatemp-exp --repeat-last-n --samplers",
         Note("there is no such control; 'sconce run --help' lists those that there are")),
@@ -90,7 +97,7 @@ pub const COMMANDS: Table = &[
     ("download get fetch install", Use("pull")),
     ("models tags show", Use("list")),
     ("remove delete", Use("rm")),
-    ("ps", Note("a running server lists its models at /v1/models")),
-    ("stop", Note("Ctrl-C or SIGTERM stops a server, and it finishes its requests first")),
-    ("create cp push", Note("there are no Modelfiles; give 'sconce serve' a folder or a GGUF file, with flags for its settings")),
+    ("ps", Note("a running server lists its loaded models at /api/ps")),
+    ("stop", Note("a server unloads idle models as --keep-alive says, and Ctrl-C or SIGTERM stops it")),
+    ("create cp push", Note("there are no Modelfiles; give 'sconce serve' a folder or a GGUF file, and its settings in a file for --config")),
 ];
