@@ -7,31 +7,55 @@
 """
 
 import argparse
+import itertools
 import json
 import random
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import NamedTuple
 
-from calls import COMPLETIONS, SMALL_MODEL, Json, memory, metrics, post, verdict
+from calls import COMPLETIONS, SMALL_MODEL, Json, memory, metrics, read, verdict
 from serving import Server, serving
 from soak import MODEL as SEEING_MODEL
 from soak import Traffic, failures, is_empty, replay
 from soak_requests import request
 
 CALLING_MODEL = "ibm-granite/granite-4.0-350m"
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 MODELS = (SMALL_MODEL, SEEING_MODEL, CALLING_MODEL)
 FLAGS = (*MODELS, "--max-model-len", "1024", "--kv-cache-size", "64MiB")
 BYTES = "sconce:model_memory_bytes"
-KEEP_ALIVE_SECONDS = 15
+KEEP_ALIVE_SECONDS = 5
 # The allocator gives freed pages back over ten seconds.
 RETURN_SECONDS = 30
 MOST_KEPT = 0.1
 LEAST_SHARE = 0.4
 WINDOW_SECONDS = 6
+
+
+class Load(NamedTuple):
+    """A request that keeps a model busy, and the metric that counts its work."""
+
+    path: str
+    body: Json
+    counter: str
+
+
+WRITING = Load(
+    COMPLETIONS,
+    {"prompt": "Once upon a time", "max_tokens": 64, "ignore_eos": True},
+    "vllm:generation_tokens_total",
+)
+EMBEDDING = Load(
+    "/v1/embeddings",
+    {"input": ["Owls hunt at night, and rest by day. " * 8] * 16, "encoding_format": "base64"},
+    "vllm:prompt_tokens_total",
+)
+LOADS = {SMALL_MODEL: WRITING, CALLING_MODEL: WRITING, EMBEDDER: EMBEDDING}
 
 
 def mixed(number: int) -> tuple[str, Json]:
@@ -68,24 +92,28 @@ def churn(binary: str, seconds: int, clients: int) -> dict[str, bool]:
             "every block came back": is_empty(server),
             f"the peak of {peak:.0f} MiB is within the budget of {allowed:.0f} MiB": peak <= allowed,
         }
-        time.sleep(KEEP_ALIVE_SECONDS + RETURN_SECONDS)
-        left = memory(server.process.pid)
-        is_back = metrics(server.url)[BYTES] == 0 and left <= allowed * MOST_KEPT
+        deadline = time.monotonic() + KEEP_ALIVE_SECONDS + RETURN_SECONDS
+        left, is_back = peak, False
+        while not is_back and time.monotonic() < deadline:
+            time.sleep(1)
+            left = memory(server.process.pid)
+            is_back = metrics(server.url)[BYTES] == 0 and left <= allowed * MOST_KEPT
         checks[f"{left:.0f} MiB are left once all are unloaded"] = is_back
     return checks | replay(binary, FLAGS, traffic, count=60)
 
 
 @contextmanager
-def kept_busy(server: Server, models: list[str], body: Json) -> Iterator[None]:
+def kept_busy(server: Server, models: Sequence[str]) -> Iterator[None]:
     is_over = threading.Event()
 
     def client(model: str) -> None:
+        path, body, _ = LOADS[model]
         while not is_over.is_set():
-            post(server.url, COMPLETIONS, body | {"model": model})
+            read(server.url, path, body | {"model": model})
 
     with ThreadPoolExecutor() as pool:
         # Two each, so that a model has work while one of them is between requests.
-        clients = [pool.submit(client, model) for model in models * 2]
+        clients = [pool.submit(client, model) for model in [*models, *models]]
         try:
             yield
         finally:
@@ -94,33 +122,31 @@ def kept_busy(server: Server, models: list[str], body: Json) -> Iterator[None]:
         each.result()
 
 
-def rates(server: Server, models: list[str]) -> list[float]:
+def rates(server: Server, models: Sequence[str]) -> dict[str, float]:
     """Tokens a second, while all these models are busy."""
 
-    def counts() -> list[float]:
-        return [metrics(server.url, model)["vllm:generation_tokens_total"] for model in models]
+    def counts() -> dict[str, float]:
+        return {model: metrics(server.url, model)[LOADS[model].counter] for model in models}
 
-    with kept_busy(server, models, {"prompt": "Once upon a time", "max_tokens": 64, "ignore_eos": True}):
+    with kept_busy(server, models):
         time.sleep(1)
         start, before = time.monotonic(), counts()
         time.sleep(WINDOW_SECONDS)
         after, seconds = counts(), time.monotonic() - start
-    return [(late - early) / seconds for early, late in zip(before, after, strict=True)]
+    return {model: (after[model] - before[model]) / seconds for model in models}
 
 
 def shares(binary: str) -> dict[str, bool]:
-    """One model's steps are several times as long as the other's, so equal turns would not do."""
-    models = [SMALL_MODEL, CALLING_MODEL]
-    with serving(binary, *models, "--speculate", "off") as server:
-        before = [rates(server, [model])[0] for model in models]
-        together = rates(server, models)
-        after = [rates(server, [model])[0] for model in models]
-    alone = [(early + late) / 2 for early, late in zip(before, after, strict=True)]
+    """The other models' steps are several times as long as the small one's, so equal turns would not do."""
+    with serving(binary, *LOADS, "--speculate", "off") as server:
+        before = {model: rates(server, [model])[model] for model in LOADS}
+        pairs = [rates(server, [SMALL_MODEL, other]) for other in (CALLING_MODEL, EMBEDDER)]
+        alone = {model: (before[model] + rates(server, [model])[model]) / 2 for model in LOADS}
     return {
-        f"{model} keeps {rate / solo:.0%} of its rate: {rate:.1f} of {solo:.1f} tokens a second": (
-            rate >= LEAST_SHARE * solo
-        )
-        for model, rate, solo in zip(models, together, alone, strict=True)
+        f"beside {other}, {model} keeps {pair[model] / alone[model]:.0%} of its rate: "
+        f"{pair[model]:.1f} of {alone[model]:.1f} tokens a second": pair[model] >= LEAST_SHARE * alone[model]
+        for pair in pairs
+        for model, other in itertools.permutations(pair)
     }
 
 

@@ -1,5 +1,6 @@
 """Ollama's Python SDK."""
 
+import asyncio
 import json
 import math
 from collections.abc import Callable
@@ -101,6 +102,32 @@ def check_generate(url: str) -> None:
     options = {**GREEDY, "stop": ["\n"]}
     gap = client.generate(MODEL, "def add(a, b):\n    return", "\n\nprint(add(1, 2))\n", options=options)
     assert (gap.response or "").replace(" ", "") == "a+b", gap
+
+
+def check_async(url: str) -> None:
+    async def streamed() -> str:
+        client = ollama.AsyncClient(host=url, headers={"Authorization": f"Bearer {KEY}"})
+        chunks = await client.chat(MODEL, ask(CAPITAL), options=GREEDY, stream=True)
+        return "".join([chunk.message.content or "" async for chunk in chunks])
+
+    assert asyncio.run(streamed()) == reply(connect(url), False, messages=ask(CAPITAL)).message.content
+
+
+def check_models(url: str) -> None:
+    """A model that was unloaded is still offered, and gives the same seeded reply."""
+    client, name = connect(url), f"{MODEL}:latest"
+    seeded = {"messages": ask("Écris un poème sur 東京."), "options": {"seed": 1, "num_predict": 24}}
+    before = reply(client, False, **seeded)
+    assert name in [model.model for model in client.ps().models]
+    assert client.generate(MODEL, keep_alive=0).done_reason == "unload"
+    assert name not in [model.model for model in client.ps().models]
+    assert name in [model.model for model in client.list().models]
+    shown = client.show(name)
+    assert shown.capabilities == ["completion", "tools", "insert"], shown
+    assert shown.details and shown.details.parameter_size == "352M", shown
+    assert client.pull(name).status == "success"
+    after = reply(client, False, **seeded)
+    assert after.message == before.message and after.load_duration and not before.load_duration, after
 
 
 def check_errors(url: str) -> None:
