@@ -63,8 +63,8 @@ fn keys_edit_the_line_and_commands_never_reach_the_model() {
         terminal.until(shown);
     }
     assert_eq!(desk.ask(&mut terminal, "/usr/bin\\\rnext\r"), "|/usr/bin\nnext||");
-    let pasted = desk.ask(&mut terminal, "\x1b[200~one\rtwo\x1b[201~\r");
-    assert_eq!(pasted, "|/usr/bin\nnext||Да||one\ntwo||");
+    let pasted = desk.ask(&mut terminal, "\x1b[200~one\\\rtwo\x1b[201~\r");
+    assert_eq!(pasted, "|/usr/bin\nnext||Да||one\\\ntwo||");
     terminal.say("/bye\r");
     assert_eq!((terminal.exit_code(), desk.prompt.lock().unwrap().clone()), (Some(0), pasted));
 }

@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustyline::error::ReadlineError;
-use rustyline::{Behavior, Config, DefaultEditor};
+use rustyline::history::DefaultHistory;
+use rustyline::{Behavior, Config};
+
+use super::continuation::Continuation;
 
 const HISTORY_ENTRIES: usize = 1000;
 
@@ -20,7 +23,7 @@ pub enum Typed {
 }
 
 pub struct Editor {
-    lines: DefaultEditor,
+    lines: rustyline::Editor<Continuation, DefaultHistory>,
     history_file: Option<PathBuf>,
 }
 
@@ -28,7 +31,7 @@ impl Editor {
     pub fn new(keeps_history: bool) -> Result<Self> {
         // The prompt goes to the terminal even if the answers go to a pipe.
         let config = Config::builder().behavior(Behavior::PreferTerm).max_history_size(HISTORY_ENTRIES)?;
-        let mut lines = DefaultEditor::with_config(config.build()).context("cannot use the terminal")?;
+        let mut lines = rustyline::Editor::with_config(config.build()).context("cannot use the terminal")?;
         let history_file = history_file().filter(|_| keeps_history);
         // There is none at first.
         let _ = history_file.as_ref().map(|path| lines.load_history(path));
@@ -37,26 +40,20 @@ impl Editor {
 
     /// A line that ends in a backslash goes on in the next. Pasted lines are one message too.
     pub fn read(&mut self) -> Result<Typed> {
-        let mut message = String::new();
-        loop {
-            let line = match self.lines.readline(if message.is_empty() { "> " } else { "  " }) {
-                Ok(line) => line,
-                Err(ReadlineError::Interrupted) => return Ok(Typed::Cancelled),
-                Err(ReadlineError::Eof) => return Ok(Typed::End),
-                Err(ReadlineError::Io(error)) if error.kind() == ErrorKind::InvalidData => {
-                    eprintln!("error: that was not UTF-8; check the terminal's encoding");
-                    return Ok(Typed::Message(String::new()));
-                }
-                Err(error) => return Err(error).context("cannot read the terminal"),
-            };
-            match line.strip_suffix('\\') {
-                Some(start) => message += &format!("{start}\n"),
-                None => {
-                    message += &line;
-                    self.remember(&message);
-                    return Ok(Typed::Message(message));
-                }
+        self.lines.set_helper(Some(Continuation::default()));
+        match self.lines.readline("> ") {
+            Ok(typed) => {
+                let message = self.lines.helper().map(|helper| helper.message(&typed)).unwrap_or(typed);
+                self.remember(&message);
+                Ok(Typed::Message(message))
             }
+            Err(ReadlineError::Interrupted) => Ok(Typed::Cancelled),
+            Err(ReadlineError::Eof) => Ok(Typed::End),
+            Err(ReadlineError::Io(error)) if error.kind() == ErrorKind::InvalidData => {
+                eprintln!("error: that was not UTF-8; check the terminal's encoding");
+                Ok(Typed::Message(String::new()))
+            }
+            Err(error) => Err(error).context("cannot read the terminal"),
         }
     }
 

@@ -1,6 +1,7 @@
 //! `sconce run`: one answer, or a chat, from a model in this process or on a server.
 
 mod chat;
+mod continuation;
 mod controls;
 mod editor;
 mod flags;
