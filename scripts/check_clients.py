@@ -21,6 +21,8 @@ CLIENTS = [
     "openai_node",
     "anthropic_python",
     "lang_chain",
+    "ollama_python",
+    "ollama_embeddings",
     "openai_agents",
     "front_ends",
     "harness",

@@ -53,7 +53,7 @@ impl Work for Retrieval {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct RetrievalFields {
-    /// Cuts an input that is too long, where it would be refused: true or "END" cuts its end, and "START" its start.
+    /// For an input that is too long: true or "END" cuts its end, "START" its start, and false refuses it, which is the default except on /api/embed.
     #[schemars(extend("type" = ["boolean", "string", "null"]))]
     truncate: Option<Value>,
     /// Another name of truncate.
@@ -74,8 +74,20 @@ pub struct RetrievalFields {
     _user: Option<String>,
 }
 
+/// What becomes of an input that is too long, if the request does not say.
+#[derive(PartialEq)]
+pub enum Overlong {
+    Refused,
+    Cut,
+}
+
 /// Reads the shared fields.
-pub(super) fn request(body: &mut Body, id_prefix: &str, job: Job) -> Result<RetrievalRequest> {
+pub(super) fn request(
+    body: &mut Body,
+    id_prefix: &str,
+    job: Job,
+    overlong: Overlong,
+) -> Result<RetrievalRequest> {
     let RetrievalFields {
         truncate,
         truncation,
@@ -101,7 +113,7 @@ pub(super) fn request(body: &mut Body, id_prefix: &str, job: Job) -> Result<Retr
         require!(count == -1 || count > 0, "truncate_prompt_tokens", "must be at least 1, or -1");
         agree(&mut wishes.cuts, "truncate_prompt_tokens", true)?;
     }
-    let cuts = wishes.cuts.is_some_and(|(_, cuts)| cuts);
+    let cuts = wishes.cuts.map_or(overlong == Overlong::Cut, |(_, cuts)| cuts);
     for (name, side) in [("truncation_side", truncation_side), ("truncation_direction", truncation_direction)]
     {
         let Some(side) = side.map(|side| side.to_lowercase()) else { continue };

@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use super::answering::answer;
 use super::app::{App, Serving};
+use super::awaiting::await_reply;
 use super::error::Result;
 use super::framing::{self, Piece};
 use super::generating::{generate, json_response};
@@ -16,7 +17,7 @@ use super::preparing::{Ignored, Reader, blocking};
 use super::upload::Upload;
 use crate::dialects::ollama::unserved::{UNSERVED, refusal};
 use crate::dialects::ollama::{self, Blank, ErrorBody};
-use crate::dialects::{Body, Frame, Framing, ModelField, Translation};
+use crate::dialects::{Body, Frame, Framing, ModelField, Promise, Translation, Work};
 use crate::generate::Server;
 
 /// A larger body is taken to have an input. One of this size is parsed in well under a millisecond.
@@ -26,6 +27,8 @@ pub fn routes() -> Router<App> {
     let served = Router::new()
         .route("/api/chat", generating(ollama::chat::read, &ollama::chat::BLANK))
         .route("/api/generate", generating(ollama::generate::read, &ollama::generate::BLANK))
+        .route("/api/embed", embedding(ollama::embed::read, &ollama::embed::BLANK))
+        .route("/api/embeddings", embedding(ollama::embed::read_prompt, &ollama::embed::BLANK_PROMPT))
         .route("/api/tags", get(list_offered))
         .route("/api/ps", get(list_running))
         .route("/api/show", post(show))
@@ -40,6 +43,15 @@ fn generating(reader: Reader<Translation>, blank: &'static Blank) -> MethodRoute
         match is_blank(&app, &upload, blank) {
             true => load_or_unload(app, route, upload, blank).await,
             false => generate(app, route, upload, reader).await,
+        }
+    })
+}
+
+fn embedding<W: Work<Output = Promise>>(reader: Reader<W>, blank: &'static Blank) -> MethodRouter<App> {
+    post(async move |Serving(app): Serving, route: MatchedPath, upload: Upload| {
+        match is_blank(&app, &upload, blank) {
+            true => load_or_unload(app, route, upload, blank).await,
+            false => await_reply(app, upload, reader).await,
         }
     })
 }

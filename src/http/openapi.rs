@@ -107,6 +107,8 @@ fn ollama_paths(types: &mut SchemaGenerator) -> Vec<(&'static str, Value)> {
     vec![
         ("/api/chat", post("ollamaChat", "Answer a conversation, in Ollama's shape", "OllamaChatRequest", lines::<ollama::chat::Reply>(types))),
         ("/api/generate", post("ollamaGenerate", "Answer or continue a prompt, in Ollama's shape", "OllamaGenerateRequest", lines::<ollama::generate::Reply>(types))),
+        ("/api/embed", post("ollamaEmbed", "Turn texts into vectors, in Ollama's shape", "OllamaEmbedRequest", content::<ollama::embed::Vectors>(types))),
+        ("/api/embeddings", post("ollamaEmbeddings", "Turn one text into a vector, in Ollama's older shape", "OllamaEmbeddingsRequest", content::<ollama::embed::Vector>(types))),
         ("/api/tags", get("ollamaTags", "List every model under each of its names", content::<List<Offered>>(types))),
         ("/api/ps", get("ollamaPs", "List the models that are loaded", content::<List<Running>>(types))),
         ("/api/show", post("ollamaShow", "Describe a model, without loading it", "OllamaShowRequest", content::<ollama::show::Shown>(types))),

@@ -3,6 +3,8 @@
 //! A better kernel may change the low bits. Then run these tests with `RECORD_GOLDEN=1`, and change the name of
 //! the arithmetic in `Ops::arithmetic`, so that the fingerprint changes too.
 
+mod encoders;
+
 use std::path::Path;
 
 use sconce::internal::Level;

@@ -4,6 +4,7 @@ mod checkpoints;
 mod commands;
 mod devices;
 mod disk;
+mod encoders;
 mod families;
 mod golden;
 mod hub;

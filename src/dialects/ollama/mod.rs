@@ -1,6 +1,7 @@
 //! Ollama's API.
 
 pub mod chat;
+pub mod embed;
 mod error;
 pub mod generate;
 mod lines;

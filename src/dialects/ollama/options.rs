@@ -15,9 +15,20 @@ pub struct OptionsField {
     options: Option<Map<String, Value>>,
 }
 
-pub fn lift(body: &mut Body) -> Result<()> {
+fn take(body: &mut Body) -> Result<Map<String, Value>> {
     let mut options = body.read::<OptionsField>()?.options.unwrap_or_default();
     json::tidy(&mut options);
+    Ok(options)
+}
+
+/// For a route on which none of Ollama's own options has an effect.
+pub fn lift_unchanged(body: &mut Body) -> Result<()> {
+    let options = take(body)?;
+    body.lift("options", options, |name| name)
+}
+
+pub fn lift(body: &mut Body) -> Result<()> {
+    let mut options = take(body)?;
     let count = |options: &Map<_, Value>, name| options.get(name).and_then(Value::as_i64);
     // Below zero, it means no limit.
     if count(&options, "num_predict").is_some_and(i64::is_negative) {

@@ -4,6 +4,7 @@ use schemars::SchemaGenerator;
 use serde_json::Value;
 
 use super::chat::{ChatFields, ChoiceFields};
+use super::embed::{InputField, PromptField, VectorFields};
 use super::generate::GenerateFields;
 use super::options::OptionsField;
 use super::pull::PullFields;
@@ -11,16 +12,21 @@ use super::residence::KeepAliveField;
 use super::settings::{REFUSED, SharedFields};
 use super::show::NameFields;
 use crate::dialects::conversation::TemplateFields;
-use crate::dialects::schemas::{GENERATING, Group, fields, merged, request};
+use crate::dialects::retrieving::RetrievalFields;
+use crate::dialects::schemas::{GENERATING, Group, MODEL, fields, merged, request};
 
 const SHARED: &[Group] =
     &[fields::<SharedFields>, fields::<OptionsField>, fields::<KeepAliveField>, fields::<TemplateFields>];
+const EMBEDDING: &[Group] =
+    &[fields::<VectorFields>, fields::<RetrievalFields>, fields::<OptionsField>, fields::<KeepAliveField>];
 
 /// The schema of each route's body, with its name.
 pub fn requests(generator: &mut SchemaGenerator) -> Vec<(String, Value)> {
     let routes: [(&str, &[&[Group]]); _] = [
         ("OllamaChatRequest", &[&[fields::<ChatFields>, fields::<ChoiceFields>], SHARED, GENERATING]),
         ("OllamaGenerateRequest", &[&[fields::<GenerateFields>], SHARED, GENERATING]),
+        ("OllamaEmbedRequest", &[MODEL, &[fields::<InputField>], EMBEDDING]),
+        ("OllamaEmbeddingsRequest", &[MODEL, &[fields::<PromptField>], EMBEDDING]),
         ("OllamaShowRequest", &[&[fields::<NameFields>]]),
         ("OllamaPullRequest", &[&[fields::<NameFields>, fields::<PullFields>]]),
     ];

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::dialects::body::Body;
 use crate::dialects::error::Result;
-use crate::dialects::retrieving::{self, Retrieval};
+use crate::dialects::retrieving::{self, Overlong, Retrieval};
 use crate::dialects::route::to_json;
 use crate::generate::{Embed, FieldNames, Job, Passage, Purpose, Retrieved};
 use crate::json::OneOrMany;
@@ -120,14 +120,14 @@ pub fn read(body: &mut Body) -> Result<Retrieval> {
         InputType::Document | InputType::SearchDocument | InputType::Passage => Purpose::Document,
     });
     let job = Job::Embed(Embed { inputs, prompt_name, purpose, dimensions, normalize });
-    let request = retrieving::request(body, "embd-", job)?;
+    let request = retrieving::request(body, "embd-", job, Overlong::Refused)?;
     let (id, format) = (request.id.clone(), encoding_format.unwrap_or(EncodingFormat::Float));
     let reply = Box::new(move |retrieved| to_json(&reply(id, format, retrieved)));
     Ok(Retrieval { request, names: FieldNames::new("input"), keep_alive: None, reply })
 }
 
 fn reply(id: String, format: EncodingFormat, retrieved: Retrieved) -> EmbeddingList {
-    let Retrieved { model, fingerprint, outputs, tokens } = retrieved;
+    let Retrieved { model, fingerprint, outputs, tokens, .. } = retrieved;
     let spell = |numbers: Vec<f32>| match format {
         EncodingFormat::Float => Vector::Numbers(numbers),
         EncodingFormat::Base64 => Vector::Base64(

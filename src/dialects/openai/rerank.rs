@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::embeddings::InputUsage;
 use crate::dialects::body::Body;
 use crate::dialects::error::{ApiError, Result, require};
-use crate::dialects::retrieving::{self, Retrieval};
+use crate::dialects::retrieving::{self, Overlong, Retrieval};
 use crate::dialects::route::to_json;
 use crate::generate::{FieldNames, Job, Rerank, Retrieved};
 
@@ -84,7 +84,7 @@ pub fn read(body: &mut Body) -> Result<Retrieval> {
         document_tokens: max_tokens_per_doc,
         wants_logits: raw_scores == Some(true),
     });
-    let request = retrieving::request(body, "rerank-", job)?;
+    let request = retrieving::request(body, "rerank-", job, Overlong::Refused)?;
     let (id, most) = (request.id.clone(), top_n.or(top_k).filter(|&most| most > 0).unwrap_or(usize::MAX));
     let reply = Box::new(move |retrieved| to_json(&reply(id, objects, most, retrieved)));
     Ok(Retrieval { request, names: FieldNames::new("documents"), keep_alive: None, reply })
@@ -102,7 +102,7 @@ fn document((index, given): (usize, Value)) -> Result<(String, Map<String, Value
 }
 
 fn reply(id: String, documents: Vec<Map<String, Value>>, most: usize, retrieved: Retrieved) -> Ranking {
-    let Retrieved { model, fingerprint, outputs, tokens } = retrieved;
+    let Retrieved { model, fingerprint, outputs, tokens, .. } = retrieved;
     let mut documents = documents.into_iter();
     let ranked = |(index, relevance_score)| Ranked { index, relevance_score, document: documents.next() };
     let mut results = Vec::from_iter(outputs.into_iter().flatten().enumerate().map(ranked));

@@ -10,6 +10,7 @@ use super::inputs::Encoded;
 use super::model::RetrievalModel;
 use crate::engine::Failure;
 use crate::generate::error::{Error, Field, Result};
+use crate::generate::event::Timing;
 use crate::generate::queue::Ticket;
 use crate::generate::record::loggable;
 
@@ -23,6 +24,7 @@ pub struct Retrieved {
     pub outputs: Vec<Vec<f32>>,
     /// All that the model read.
     pub tokens: usize,
+    pub timing: Timing,
 }
 
 /// How a row of the model becomes a result.
@@ -96,7 +98,13 @@ impl Pending {
         }
         self.outcome = "done";
         let (model, fingerprint) = (self.model.name().to_owned(), self.model.fingerprint.clone());
-        Ok(Retrieved { model, fingerprint, outputs, tokens: self.lengths.iter().sum() })
+        Ok(Retrieved {
+            model,
+            fingerprint,
+            outputs,
+            tokens: self.lengths.iter().sum(),
+            timing: self.ticket.timing(),
+        })
     }
 
     /// A request that the server's shutdown cuts off counts as aborted.

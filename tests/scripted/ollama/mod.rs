@@ -2,6 +2,7 @@
 
 mod chat;
 mod clients;
+mod embed;
 mod fields;
 mod generate;
 mod models;
