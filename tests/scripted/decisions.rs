@@ -117,8 +117,8 @@ fn the_prompt_has_the_state_as_text_and_then_one_question() {
 
 #[test]
 fn the_state_is_read_once_on_every_kind_of_model_and_answers_do_not_depend_on_company() {
-    let kinds: [fn(&mut Scripted); 3] =
-        [|_| (), |model| model.add_windows(400), |model| model.add_states(12)];
+    let kinds: [fn(&mut Scripted); 4] =
+        [|_| (), |model| model.add_windows(400), |model| model.add_states(12), |model| model.add_states(4)];
     let questions = Value::from_iter((0..10).rev().map(|n| (format!("{n}?"), json!({"type": "noul"}))));
     let body = json!({"state": "0123456789".repeat(60), "questions": questions});
     let mut all_answers = Vec::new();

@@ -1,6 +1,6 @@
 //! Which waiting tasks may join the batch, and who makes way for them.
 
-use super::blocks::{BlockId, Pool};
+use super::blocks::{BlockHash, BlockId, Pool};
 use super::plan::{Admission, Rank, Restore};
 use super::pools::Hit;
 use super::queues::Scheduler;
@@ -92,10 +92,22 @@ pub fn admit(step: &mut Step, rank: Rank) -> bool {
         assert!(sequence.reserve(&mut step.plan.copies), "the blocks were counted");
         step.plan.admissions.push(Admission { task: rank, cached_tokens: sequence.computed });
         task.offer_used(&mut step.scheduler.offers);
+        spare_state(step, &task.reusable()[..hit.blocks]);
     }
     step.fillers.extend(task.first().has_blocks_to_fill().then_some(rank));
     step.scheduler.running.insert(rank, task);
     true
+}
+
+/// Keeps the state after these blocks through the step, if a waiting task has them too. Otherwise the first
+/// of many prompts with one prefix would take its slot, and the rest would compute that prefix again.
+fn spare_state(step: &mut Step, hashes: &[BlockHash]) {
+    let (Some(pool), Some(last)) = (&step.scheduler.pools.states, hashes.last()) else { return };
+    if step.scheduler.waiting.values().any(|task| task.reusable().get(hashes.len() - 1) == Some(last)) {
+        let mut table = pool.table();
+        table.adopt(&[*last]);
+        step.spared_states.push(table);
+    }
 }
 
 /// A running task that is computing or restoring more of this one's prefix than the cache has, and how many

@@ -25,6 +25,7 @@ impl Scheduler {
             rows: BTreeMap::new(),
             fillers: Vec::new(),
             is_full: false,
+            spared_states: Vec::new(),
         };
         grow_running(&mut step);
         plan_decodes(&mut step);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::blocks::BlockTable;
 use super::budget::Budget;
 use super::plan::{Plan, Rank};
 use super::queues::Scheduler;
@@ -27,6 +28,8 @@ pub struct Step<'a> {
     pub fillers: Vec<Rank>,
     /// Whether a waiting task has found no room. Nobody passes it, or a long prompt might never start.
     pub is_full: bool,
+    /// Cached states that waiting tasks will start from. They are held, so that this step takes other slots.
+    pub spared_states: Vec<BlockTable>,
 }
 
 impl Step<'_> {

@@ -68,6 +68,17 @@ fn prompts_that_arrive_together_compute_what_they_share_once() {
 }
 
 #[test]
+fn what_they_share_is_computed_once_though_they_outnumber_the_states() {
+    let config = Config { slots: 5, ..config(4000, Limits { sequences: 64, batch_tokens: 512 }) };
+    let jobs: [Job; 20] = std::array::from_fn(|number| {
+        let mut job = branch(102, number as u64 + 1);
+        job.prompt.truncate(110);
+        job
+    });
+    assert_eq!(cached(&mut Simulation::with(config), jobs)[1..], [100; 19]);
+}
+
+#[test]
 fn a_system_prompts_checkpoint_outlives_a_long_conversation() {
     let mut simulation = Simulation::with(hybrid(8));
     for turn in 1..30 {
