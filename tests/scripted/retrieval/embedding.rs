@@ -118,7 +118,7 @@ fn prompts_are_chosen_by_name_by_purpose_or_by_default() {
 
 #[test]
 fn bad_fields_are_refused_by_name() {
-    let server = Files::embedder().flags(&["--max-choices", "3", "--max-prompt-size", "100"]).start();
+    let server = Files::embedder().flags(&["--max-choices", "3", "--max-prompt-size", "100B"]).start();
     for (param, words, fields) in [
         ("input", "is required", json!({"input": null})),
         ("input", "is required", json!({"input": []})),
