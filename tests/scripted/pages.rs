@@ -47,7 +47,8 @@ fn every_described_route_exists_and_reads_every_described_field() {
         };
         for (name, schema) in fields {
             assert!(schema["description"].is_string(), "{name} has no description");
-            let wrong = if schema["type"][0] == "number" { json!("a") } else { json!(0.5) };
+            let takes_numbers = schema["type"][0] == "number" || schema["type"][1] == "number";
+            let wrong = if takes_numbers { json!("a") } else { json!(0.5) };
             let body = with(&with(&base, json!({"max_tokens": 1})), json!({name: wrong}));
             let response = server.post(path, &body);
             if path.starts_with("/v1/messages") || path.starts_with("/api/") {
