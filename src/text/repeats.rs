@@ -3,6 +3,8 @@
 //! Those have many symbols, numbers or bullets, and seldom follow a passage with itself. Lengths in prose are in
 //! bytes, since a tokenizer may spell a script that it hardly knows letter by letter.
 
+use std::cmp::Reverse;
+
 use serde::Deserialize;
 
 use super::{TokenId, Utf8Decoder};
@@ -22,6 +24,11 @@ const THIRD_ROUND: usize = 48;
 /// With next to no letters, as in a rule or a row of zeros, it needs this many.
 const WORDLESS_REPEAT: usize = 256;
 
+/// A short repeat has this many bytes, or this many words.
+const SHORT_REPEAT: usize = 32;
+const SHORT_REPEAT_WORDS: usize = 6;
+
+const SENTENCE_ENDS: &str = ".?!…。？！\n";
 const SYMBOLS: &str = "()[]{}<>=_|/\\#+$@&;`%\t";
 /// Stands for the number of a list's item, since a model in a loop goes on counting.
 const ITEM_NUMBER: TokenId = TokenId::MAX;
@@ -53,9 +60,23 @@ pub struct Repeats {
     /// The longest of `matched`, and the least distance that has it.
     len: usize,
     distance: usize,
+    /// For each token.
+    openings: Vec<Opening>,
+    /// The token in which the latest character began.
+    character_start: usize,
     decoder: Utf8Decoder,
     last_character: Option<char>,
+    is_in_sentence: bool,
     is_past_item_number: bool,
+}
+
+/// The most that begins in a token.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Opening {
+    Nothing,
+    Character,
+    Word,
+    Sentence,
 }
 
 /// What some tokens are made of.
@@ -108,16 +129,23 @@ impl Repeats {
         self.tallies.push(tally);
         self.ids.push(token);
         self.keys.push(key);
-        if self.undecided_bytes() >= PHRASE {
-            let len = self.undecided();
+        if self.repeat().bytes >= PHRASE {
+            let len = self.repeated();
             self.tallies.iter_mut().rev().take(len).for_each(|tally| tally.repeated_bytes = tally.bytes);
         }
     }
 
     fn tally(&mut self, bytes: &[u8]) -> Tally {
         let mut tally = Tally { bytes: bytes.len(), ..Tally::default() };
+        let token = self.openings.len();
+        self.openings.push(Opening::Nothing);
+        if !self.decoder.is_unfinished() {
+            self.character_start = token;
+        }
         for next in self.decoder.push(bytes).chars() {
             let last = self.last_character.replace(next).unwrap_or('\n');
+            self.note_opening(last, next);
+            self.character_start = token;
             let is_indent = next == ' ' && matches!(last, ' ' | '\n');
             let joins_fields = matches!(last, ',' | '.' | ':') && next.is_alphanumeric();
             let is_bullet = last == '\n' && matches!(next, '-' | '*' | '•');
@@ -131,23 +159,46 @@ impl Repeats {
         tally
     }
 
+    fn note_opening(&mut self, last: char, next: char) {
+        let opening = match next.is_alphabetic() {
+            true if !self.is_in_sentence => Opening::Sentence,
+            true if !last.is_alphanumeric() && !matches!(last, '\'' | '’') => Opening::Word,
+            _ => Opening::Character,
+        };
+        self.is_in_sentence = next.is_alphabetic() || self.is_in_sentence && !SENTENCE_ENDS.contains(next);
+        self.openings[self.character_start] = self.openings[self.character_start].max(opening);
+    }
+
     /// How many tokens it has read.
     pub fn tokens(&self) -> usize {
         self.count
     }
 
-    /// How many of the latest tokens a loop would take back: those that have occurred before, in that order.
-    pub fn undecided(&self) -> usize {
+    /// How many of the latest tokens have occurred before, in that order.
+    fn repeated(&self) -> usize {
         self.len.min(WORDLESS_REPEAT)
     }
 
-    /// The length of their text.
-    pub fn undecided_bytes(&self) -> usize {
-        self.repeat().bytes
+    /// How many of them a loop would take back: from the repeat's first sentence if that starts soon, or else from
+    /// its first word. A model that is denied the full stop before that can only string its sentence out.
+    pub fn undecided(&self) -> usize {
+        let (end, mut kept_bytes) = (self.openings.len(), 0);
+        let early = (end - self.repeated()..end).take_while(|&token| {
+            let is_early = kept_bytes < SHORT_REPEAT;
+            kept_bytes += self.tallies[token].bytes;
+            is_early
+        });
+        early.min_by_key(|&token| Reverse(self.openings[token])).map_or(0, |token| end - token)
+    }
+
+    pub fn has_short_repeat(&self) -> bool {
+        let openings = self.openings.iter().rev().take(self.repeated());
+        self.repeat().bytes >= SHORT_REPEAT
+            || openings.filter(|&&opening| opening >= Opening::Word).count() >= SHORT_REPEAT_WORDS
     }
 
     fn repeat(&self) -> Tally {
-        self.tallies.iter().rev().take(self.undecided()).fold(Tally::default(), Tally::plus)
+        self.tallies.iter().rev().take(self.repeated()).fold(Tally::default(), Tally::plus)
     }
 
     pub fn is_loop(&self) -> bool {

@@ -6,10 +6,9 @@
 use super::sequence::Sequence;
 use crate::text::OnLoop;
 
-/// For this many tokens after a loop, up to this many repeats of this many bytes are rewound too.
+/// For this many tokens after a loop, up to this many short repeats are rewound too.
 const WARY_TOKENS: usize = 256;
 const WARY_REWINDS: usize = 64;
-const SHORT_REPEAT: usize = 32;
 
 /// Each number counts the latest tokens.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +41,7 @@ impl LoopBreaker {
             return Move::Hold(count);
         }
         if is_wary && self.rewinds_left > 0 {
-            if repeats.undecided_bytes() < SHORT_REPEAT {
+            if !repeats.has_short_repeat() {
                 return Move::Hold(count);
             }
             self.rewinds_left -= 1;
