@@ -81,7 +81,7 @@ pub fn on_cuda<W: OnDevice>(cuda: impl Ops, kernels: Kernels, gpu: Gpu, work: W)
     use crate::ops::Case;
     let mut placement = Placement { kernels: "cuda".into(), fell_back_from: None, gpu: Some(gpu) };
     if matches!(kernels, Kernels::Auto) {
-        match Case::for_each_head_size().iter().try_for_each(|case| case.check(&cuda)) {
+        match Case::for_a_gpu().iter().try_for_each(|case| case.check(&cuda)) {
             Ok(()) => return work.run(cuda, placement),
             Err(error) => tracing::warn!("on CUDA, {error:#}; falling back to portable"),
         }

@@ -47,13 +47,15 @@ impl Case {
         Self { inputs: 72, outputs: 410, heads, window: None, sequences: vec![(0, 1), (31, 3), (250, 13)] }
     }
 
-    /// The start-up case, and smaller ones for the kernels that a GPU has for wider heads.
-    pub fn for_each_head_size() -> [Self; 4] {
+    /// The start-up case, and smaller ones for the kernels that a GPU has for wider heads and long prompts.
+    pub fn for_a_gpu() -> [Self; 5] {
         let wide = |size| {
             let heads = Heads { query: 2, key_value: 1, size };
             Self { inputs: 8, outputs: 3, heads, window: Some(20), sequences: vec![(31, 3)] }
         };
-        [Self::start_up(), wide(128), wide(256), wide(512)]
+        let heads = Heads { query: 4, key_value: 2, size: 16 };
+        let long = Self { heads, window: Some(300), sequences: vec![(3, 1), (390, 41)], ..wide(16) };
+        [Self::start_up(), wide(128), wide(256), wide(512), long]
     }
 
     /// One of an endless series, with every kind of head, window and sequence.
@@ -73,11 +75,14 @@ impl Case {
     /// Fails, naming the operation, if `ops` differs from the portable implementation on the CPU.
     pub fn check<O: Ops>(&self, ops: &O) -> Result<()> {
         let expected = self.results(&Portable(Device::Cpu))?;
+        let attends_in_bf16 = self.sequences.iter().any(|&(old, new)| ops.attends_in_bf16(&(old..old + new)));
         for ((name, actual), (_, expected)) in self.results(ops)?.into_iter().zip(expected) {
             let tolerance = match name.as_str() {
                 // Both sides of each product are rounded.
                 name if O::IS_BF16 && name.starts_with("linear") => 0.03,
                 name if O::IS_BF16 && name.starts_with("lookup") => 0.005,
+                // Each weight is off by up to 1/256 of itself, and no value exceeds 2.
+                name if attends_in_bf16 && name.ends_with("attention") => 1.0 / 128.0,
                 // The tuned kernels round the inputs of a bf16 product to 16-bit integers.
                 "linear (Bf16)" => 0.001,
                 // A value is off by up to 1/127, and the keys' rounding moves each weight by a few percent.

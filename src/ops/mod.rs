@@ -17,9 +17,10 @@ mod recurrence;
 mod transfer;
 mod workers;
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
 use candle_core::{Device, Tensor};
-use half::f16;
 
 pub use activation::Activation;
 pub use attention::{Angles, Attention, BLOCK_TOKENS, BlockId, CacheType, Heads, Run};
@@ -62,6 +63,11 @@ pub trait Ops: Send + 'static {
 
     /// Names how it rounds, and the type of its cache. Two that may give different bits have different names.
     fn arithmetic(&self) -> String;
+
+    /// Whether attention rounds the queries and the softmax's weights to bf16, for a run at these positions.
+    fn attends_in_bf16(&self, _positions: &Range<usize>) -> bool {
+        false
+    }
 
     fn load_linear(&self, matrix: &dyn Matrix, quantization: Option<Quantization>) -> Result<Self::Linear>;
 
@@ -208,12 +214,11 @@ pub fn pick_rows(x: &Tensor, rows: impl Iterator<Item = usize>) -> Result<Tensor
     Ok(x.index_select(&Tensor::from_iter(rows.map(|row| row as u32), x.device())?, 0)?)
 }
 
-/// An exported block of f16. Attention multiplies stale values by zero, so one that is not finite would
-/// spoil later requests.
-fn finite_halves(bytes: &[u8]) -> Result<Vec<f16>> {
-    let values = Vec::from_iter(bytes.as_chunks().0.iter().map(|&bytes| f16::from_ne_bytes(bytes)));
-    ensure!(values.iter().all(|value| value.is_finite()), "the KV block holds NaN or infinity");
-    Ok(values)
+/// Checks an exported block of 16-bit floats. Attention multiplies stale values by zero, so one that is not
+/// finite would spoil later requests.
+fn ensure_finite(bytes: &[u8], is_finite: impl Fn([u8; 2]) -> bool) -> Result<()> {
+    ensure!(bytes.as_chunks().0.iter().copied().all(is_finite), "the KV block holds NaN or infinity");
+    Ok(())
 }
 
 pub struct Norm {

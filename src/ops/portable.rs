@@ -135,7 +135,8 @@ impl Ops for Portable {
     }
 
     fn import_block(&self, cache: &mut Cache, block: BlockId, bytes: &[u8]) -> Result<()> {
-        let values = super::finite_halves(bytes)?;
+        super::ensure_finite(bytes, |half| f16::from_ne_bytes(half).is_finite())?;
+        let values = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(f16::from_ne_bytes));
         let shape = (BLOCK_TOKENS, 2 * cache.heads.key_width());
         ensure!(values.len() == cache.layers * shape.0 * shape.1, "the KV block is of another size");
         for (layer, page) in values.chunks_exact(shape.0 * shape.1).enumerate() {

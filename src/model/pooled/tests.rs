@@ -12,7 +12,7 @@ use super::*;
 use crate::model::device::{Gpu, on_device};
 use crate::model::encoder::{ENCODERS, encoder_family};
 use crate::model::{Device, Folder, Kernels, LoadOptions, OnDevice, Placement, Quantization, Workers};
-use crate::ops::{Cuda, Host, Level};
+use crate::ops::{Cuda, Level};
 
 /// The values have a spread of about 1.
 const TOLERANCE: f32 = 0.01;
@@ -126,7 +126,10 @@ fn every_checkpoint_matches_transformers_on_every_level() {
 fn every_checkpoint_matches_transformers_on_the_cuda_operations() {
     for path in fixtures() {
         let reference = Reference::of(&path);
-        for (name, pooling) in reference.poolings().into_iter().take(2) {
+        let poolings = reference.poolings().into_iter().take(2);
+        for ((name, pooling), (way, cuda)) in
+            poolings.flat_map(|pooling| Cuda::both_ways().map(|way| (pooling, way)))
+        {
             let gpu = Gpu { name: String::new(), free_bytes: 1 << 34, total_bytes: 1 << 34, bandwidth: 1.0 };
             let placement = Placement { kernels: "cuda".to_owned(), fell_back_from: None, gpu: Some(gpu) };
             let loading = PooledLoading {
@@ -135,8 +138,8 @@ fn every_checkpoint_matches_transformers_on_the_cuda_operations() {
                 options: &LoadOptions::default(),
                 threads: 1,
             };
-            let error = reference.error(name, loading.run(Cuda::new(Host::default()), placement).unwrap());
-            assert!(error < BF16_TOLERANCE, "{path:?}, {name}: {error}");
+            let error = reference.error(name, loading.run(cuda, placement).unwrap());
+            assert!(error < BF16_TOLERANCE, "{path:?}, {name}, {way}: {error}");
         }
     }
 }

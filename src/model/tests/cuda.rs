@@ -18,9 +18,18 @@ fn small_cache() -> LoadOptions {
 }
 
 fn load_on(host: Host, path: &Path, options: &LoadOptions, free_bytes: u64) -> Result<Box<dyn Model>> {
+    load_with(Cuda::new(host), &Folder::new(path), options, free_bytes)
+}
+
+fn load_with(
+    cuda: Cuda<Host>,
+    folder: &Folder,
+    options: &LoadOptions,
+    free_bytes: u64,
+) -> Result<Box<dyn Model>> {
     let placement =
         Placement { kernels: "cuda".to_owned(), fell_back_from: None, gpu: Some(gpu(free_bytes)) };
-    Loading::new(&Folder::new(path), options)?.run(Cuda::new(host), placement)
+    Loading::new(folder, options)?.run(cuda, placement)
 }
 
 fn tiny(name: &str) -> PathBuf {
@@ -30,9 +39,47 @@ fn tiny(name: &str) -> PathBuf {
 #[test]
 fn every_checkpoint_matches_transformers() {
     for (path, reference) in checkpoints() {
-        let error =
-            error_of(load_on(Host::default(), &path, &small_cache(), 10 * GIB).unwrap(), &reference, 27);
-        assert!(error < BF16_TOLERANCE, "{path:?}: {error}");
+        for (way, cuda) in Cuda::both_ways() {
+            let model = load_with(cuda, &Folder::new(&path), &small_cache(), 10 * GIB).unwrap();
+            let error = error_of(model, &reference, 27);
+            assert!(error < BF16_TOLERANCE, "{path:?}, {way}: {error}");
+        }
+    }
+}
+
+#[test]
+fn every_gguf_architecture_and_block_type_matches_transformers() {
+    for (path, reference) in gguf_files() {
+        let (folder, cuda) =
+            (locate(path.to_str().unwrap()).unwrap(), Cuda::with_small_slices(Host::default()));
+        let logits = logits_of(load_with(cuda, &folder, &small_cache(), 10 * GIB).unwrap(), &reference, 27);
+        let rows = logits.chunks(reference.logits[0].len()).zip(&reference.logits);
+        let errors = Vec::from_iter(rows.map(|(ours, theirs)| largest_gap(ours, theirs)));
+        let matches = errors.iter().filter(|&&error| error < BF16_TOLERANCE).count();
+        // Where two experts nearly tie, bf16 may choose the other, which spoils that position.
+        let spared = usize::from(family::read_config(&folder).unwrap().has_experts());
+        assert!(matches + spared >= reference.logits.len(), "{path:?}: {errors:?}");
+    }
+}
+
+#[test]
+fn every_vision_tower_matches_the_portable_operations() {
+    let rows_of = |mut model: Box<dyn Model>| {
+        let side = model.info().vision.as_ref().unwrap().processor.side as usize;
+        let pixels = Vec::from_iter((0..3 * side * side).map(|index| (index * index / 7) as u8));
+        (0..).find_map(|piece| model.encode(&pixels, piece).unwrap()).unwrap()
+    };
+    for name in ["idefics3", "llava", "llava-siglip"] {
+        let folder =
+            Folder::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/vision").join(name));
+        let portable = LoadOptions { device: Device::Cpu, kernels: Kernels::Portable, ..small_cache() };
+        let expected = rows_of(load(&folder, &portable, &Arc::new(Workers::new(1).unwrap())).unwrap());
+        let largest = expected.iter().map(|value| value.abs()).fold(0.0, f32::max);
+        for (way, cuda) in Cuda::both_ways() {
+            let actual = rows_of(load_with(cuda, &folder, &small_cache(), 10 * GIB).unwrap());
+            let error = largest_gap(&actual, &expected) / largest;
+            assert!(error < 0.02, "{name}, {way}: {error}");
+        }
     }
 }
 
@@ -97,9 +144,8 @@ fn the_cache_takes_what_the_share_leaves_of_the_free_memory() {
 
 #[test]
 fn kernels_that_fail_the_start_up_check_give_way_to_the_portable_ones() {
-    for (skipped, expected) in
-        [(None, "cuda"), (Some("write_cache"), "portable"), (Some("gather_logits"), "portable")]
-    {
+    for skipped in [None, Some("write_cache"), Some("gather_logits"), Some("gather_context")] {
+        let expected = if skipped.is_some() { "portable" } else { "cuda" };
         let (cuda, options) = (Cuda::new(Host { skipped, ..Host::default() }), small_cache());
         let loading = Loading::new(&Folder::new(tiny("llama")), &options).unwrap();
         assert_eq!(on_cuda(cuda, Kernels::Auto, gpu(10 * GIB), loading).unwrap().info().kernels, expected);

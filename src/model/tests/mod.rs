@@ -42,6 +42,16 @@ fn checkpoints() -> Vec<(PathBuf, Reference)> {
     folders.map(|entry| with_reference(entry.unwrap().path())).collect()
 }
 
+fn gguf_files() -> Vec<(PathBuf, Reference)> {
+    let folder = Folder::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/gguf"));
+    let with_reference = |file: String| {
+        let reference = folder.required_settings(&format!("{}.json", file.strip_suffix(".gguf")?));
+        Some((folder.path(&file), reference.unwrap()))
+    };
+    let entries = folder.path("").read_dir().unwrap();
+    entries.filter_map(|entry| with_reference(entry.unwrap().file_name().into_string().unwrap())).collect()
+}
+
 /// The largest difference from the reference, read in chunks beside a second sequence.
 fn error(path: &Path, reference: &Reference, kernels: Kernels, chunk: usize) -> f32 {
     let options = LoadOptions {
@@ -163,16 +173,12 @@ fn calibration_changes_four_bit_weights_only_once_its_sample_is_long_enough() {
 
 #[test]
 fn every_gguf_architecture_and_block_type_matches_transformers() {
-    let folder = Folder::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/gguf"));
-    let files =
-        folder.path("").read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    for name in files.filter_map(|file| Some(file.strip_suffix(".gguf")?.to_owned())) {
-        let reference = folder.required_settings(&format!("{name}.json")).unwrap();
+    for (path, reference) in gguf_files() {
+        let name = path.file_stem().unwrap().to_str().unwrap();
         for kernels in Level::available().into_iter().map(Kernels::Tuned).chain([Kernels::Portable]) {
             // Integer products round their inputs to bytes.
-            let may_round =
-                ["quantized", "gpt-oss"].contains(&&*name) && matches!(kernels, Kernels::Tuned(_));
-            let error = error(&folder.path(&format!("{name}.gguf")), &reference, kernels, 13);
+            let may_round = ["quantized", "gpt-oss"].contains(&name) && matches!(kernels, Kernels::Tuned(_));
+            let error = error(&path, &reference, kernels, 13);
             assert!(
                 error < if may_round { TOLERANCE } else { TIGHT_TOLERANCE },
                 "{name}, {kernels:?}: {error}"

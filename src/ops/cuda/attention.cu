@@ -11,6 +11,8 @@ constexpr unsigned LINES = 8;
 struct Shape {
     unsigned query_heads, key_heads, head_size, layers, layer;
 
+    __device__ unsigned group() const { return query_heads / key_heads; }
+
     __device__ size_t row_width() const { return (size_t)(query_heads + 2 * key_heads) * head_size; }
 
     __device__ size_t page(unsigned block, unsigned head) const {
@@ -25,6 +27,17 @@ struct Item {
     unsigned end;
     // Counted through the run's rows, and within each through the heads of the group.
     unsigned first_line, lines;
+
+    // Of one of its lines: the row within the run, and the query head.
+    __device__ unsigned row(unsigned line, Shape shape) const { return (first_line + line) / shape.group(); }
+    __device__ unsigned head(unsigned line, unsigned key_head, Shape shape) const {
+        return key_head * shape.group() + (first_line + line) % shape.group();
+    }
+
+    // Where that line's result starts.
+    __device__ size_t output(unsigned line, unsigned key_head, Shape shape) const {
+        return ((size_t)(first_row + row(line, shape)) * shape.query_heads + head(line, key_head, shape)) * shape.head_size;
+    }
 };
 
 // A block for each row. `slots` has each row's KV block and its slot there.
@@ -54,8 +67,13 @@ __device__ unsigned first_visible(unsigned position, Context context) {
     return position < context.window ? 0 : position + 1 - context.window;
 }
 
+// Where a line's partial results start, for a block whose item and key head are its x and y.
+__device__ size_t parts_of(unsigned line, unsigned splits, Shape shape) {
+    return (((size_t)blockIdx.x * gridDim.y + blockIdx.y) * LINES + line) * splits * (shape.head_size + 2);
+}
+
 // One warp for each item, key head and split of the context; each lane holds WORDS words of a head.
-// With one split, `out` gets each head's result. With more it gets, for each head and split, the
+// With one split, `out` gets each head's result. With more it gets, for each line and split, the
 // weighted sums and then the softmax's highest score and total, which `merge_splits` joins.
 template <unsigned WORDS>
 __device__ void attend(const float* qkv, const Item* items, const unsigned* tables, const unsigned* cache, float* out,
@@ -64,10 +82,10 @@ __device__ void attend(const float* qkv, const Item* items, const unsigned* tabl
     __shared__ float weights[LINES][BLOCK_TOKENS];
     const Item item = items[blockIdx.x];
     const unsigned lane = threadIdx.x, head = blockIdx.y, split = blockIdx.z, splits = gridDim.z;
-    const unsigned group = shape.query_heads / shape.key_heads, size = shape.head_size, words = size / 2;
-    auto row_of = [&](unsigned line) { return (item.first_line + line) / group; };
+    const unsigned size = shape.head_size, words = size / 2;
+    auto row_of = [&](unsigned line) { return item.row(line, shape); };
     auto end_of = [&](unsigned line) { return context.is_causal ? item.start + row_of(line) + 1 : item.end; };
-    auto head_of = [&](unsigned line) { return head * group + (item.first_line + line) % group; };
+    auto head_of = [&](unsigned line) { return item.head(line, head, shape); };
 
     for (unsigned line = 0; line < item.lines; line++) {
         const float* query = qkv + (item.first_row + row_of(line)) * (size_t)context.row_width + head_of(line) * size;
@@ -129,8 +147,7 @@ __device__ void attend(const float* qkv, const Item* items, const unsigned* tabl
 
     UNROLLED(line, LINES) if (line < item.lines) {
         const float total = warp_sum(totals[line]), scale = splits == 1 ? 1.0f / total : 1.0f;
-        const size_t output = (size_t)(item.first_row + row_of(line)) * shape.query_heads + head_of(line);
-        float* result = out + (splits == 1 ? output * size : (output * splits + split) * (size + 2));
+        float* result = out + (splits == 1 ? item.output(line, head, shape) : parts_of(line, splits, shape) + split * (size + 2));
         UNROLLED(element, 2 * WORDS) {
             const unsigned index = 2 * (element / 2 * WARP + lane) + element % 2;
             if (index < size) result[index] = sums[line][element] * scale;
@@ -153,10 +170,13 @@ ATTEND(128)
 ATTEND(256)
 ATTEND(512)
 
-// A block for each head of each row.
-extern "C" __global__ void merge_splits(const float* parts, float* out, unsigned size, unsigned splits) {
-    const unsigned stride = size + 2;
-    parts += (size_t)blockIdx.x * splits * stride;
+// A block for each item, key head and line.
+extern "C" __global__ void merge_splits(const float* parts, const Item* items, float* out, Shape shape, unsigned splits) {
+    const Item item = items[blockIdx.x];
+    const unsigned line = blockIdx.z, size = shape.head_size, stride = size + 2;
+    if (line >= item.lines) return;
+    parts += parts_of(line, splits, shape);
+    out += item.output(line, blockIdx.y, shape);
     float highest = LOWEST;
     for (unsigned split = 0; split < splits; split++) highest = fmaxf(highest, parts[split * stride + size]);
     for (unsigned index = threadIdx.x; index < size; index += blockDim.x) {
@@ -167,6 +187,6 @@ extern "C" __global__ void merge_splits(const float* parts, float* out, unsigned
             sum += factor * part[index];
             total += factor * part[size + 1];
         }
-        out[(size_t)blockIdx.x * size + index] = sum / total;
+        out[index] = sum / total;
     }
 }

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use candle_core::{DType, Tensor};
 
+use super::plan::LongRun;
 use super::runtime::Runtime;
 use crate::ops::{BLOCK_TOKENS, BlockId, Heads, Run};
 
@@ -24,6 +25,7 @@ pub(super) struct Staged {
     /// What it was made for: each run's positions and blocks.
     pub runs: Vec<(std::ops::Range<usize>, Vec<BlockId>)>,
     pub splits: usize,
+    pub long_runs: Vec<LongRun>,
     pub slots: Tensor,
     pub items: Tensor,
     pub tables: Tensor,

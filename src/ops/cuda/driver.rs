@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use candle_core::cuda::CudaError;
 use candle_core::cuda::cudarc::cublas;
 use candle_core::cuda::cudarc::driver::{
     CudaContext, CudaFunction, CudaStream, DevicePtr, DeviceRepr, LaunchConfig, PushKernelArg, result, sys,
@@ -12,10 +13,12 @@ use candle_core::cuda::cudarc::nvrtc::{CompileOptions, Ptx, compile_ptx_with_opt
 use candle_core::{DType, Device, Shape, Storage, Tensor};
 use half::bf16;
 
+use super::product::Product;
 use super::runtime::{Encoded, KERNELS, Launch, Runtime, SOURCE};
 
 /// The first GPUs that multiply bf16.
 const LEAST_CAPABILITY: (i32, i32) = (8, 0);
+const OLD_DRIVER: &str = "the NVIDIA driver is older than this build's CUDA toolkit; update the driver, or build with an older toolkit";
 
 // SAFETY: it is plain words, laid out as in C.
 unsafe impl DeviceRepr for Encoded {}
@@ -37,13 +40,49 @@ fn compile() -> Result<Ptx> {
         .map_err(|error| anyhow!("the CUDA kernels do not compile: {error}"))
 }
 
+/// The driver's code for one of candle's errors.
+fn code_of(error: &candle_core::Error) -> Option<sys::CUresult> {
+    match error {
+        candle_core::Error::WithBacktrace { inner, .. } => code_of(inner),
+        candle_core::Error::Cuda(error) => match error.downcast_ref()? {
+            CudaError::Cuda(cuda) | CudaError::Load { cuda, .. } => Some(cuda.0),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+/// What to do when candle's kernels fail with this code, on a GPU of this capability.
+fn advice(code: Option<sys::CUresult>, (major, minor): (i32, i32)) -> String {
+    use sys::CUresult::{
+        CUDA_ERROR_INVALID_PTX, CUDA_ERROR_NO_BINARY_FOR_GPU, CUDA_ERROR_UNSUPPORTED_PTX_VERSION,
+    };
+    match code {
+        Some(CUDA_ERROR_UNSUPPORTED_PTX_VERSION) => OLD_DRIVER.to_owned(),
+        Some(CUDA_ERROR_INVALID_PTX | CUDA_ERROR_NO_BINARY_FOR_GPU) => {
+            format!("this build is not for this GPU; build with CUDA_COMPUTE_CAP={major}{minor}")
+        }
+        _ => "the GPU cannot run a kernel".to_owned(),
+    }
+}
+
+/// cuBLAS does not start on the driver of an earlier major release, and its error does not say why.
+fn driver_is_a_release_behind() -> bool {
+    let mut version = 0;
+    // SAFETY: it writes one integer.
+    let code = unsafe { sys::cuDriverGetVersion(&raw mut version) };
+    code == sys::CUresult::CUDA_SUCCESS && version.cast_unsigned() / 1000 < sys::CUDA_VERSION / 1000
+}
+
 impl Driver {
     pub fn open(ordinal: usize) -> Result<Self> {
         // The error's own text comes from the driver, which may be the very thing that fails.
         let count = CudaContext::device_count().map_err(|error| anyhow!("no GPU answers ({:?})", error.0))?;
         ensure!(ordinal < count as usize, "there is no cuda:{ordinal} among this machine's {count} GPUs");
         // The default stream is each thread's own, and a model loads on one thread and runs on another.
-        let device = Device::new_cuda_with_stream(ordinal)?;
+        let device = Device::new_cuda_with_stream(ordinal).with_context(|| {
+            if driver_is_a_release_behind() { OLD_DRIVER } else { "the GPU does not open" }
+        })?;
         let stream = device.as_cuda_device()?.cuda_stream();
         let context = stream.context();
         let capability = context.compute_capability()?;
@@ -65,14 +104,18 @@ impl Driver {
             }
         }
         // candle loads its own kernels at their first use, and they are built for one kind of GPU.
-        Tensor::new(&[1f32], &device)?.sqr().with_context(|| {
-            format!(
-                "this build is not for this GPU; build with CUDA_COMPUTE_CAP={}{}",
-                capability.0, capability.1
-            )
+        if let Err(error) = Tensor::new(&[1f32], &device)?.sqr() {
+            let advice = advice(code_of(&error), capability);
+            return Err(error).context(advice);
+        }
+        let module = context.load_module(compile()?).map_err(|error| {
+            anyhow!(error).context(match error.0 {
+                sys::CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => {
+                    "the NVIDIA driver is older than the NVRTC library; update the driver"
+                }
+                _ => "the CUDA kernels do not load",
+            })
         })?;
-        let module =
-            context.load_module(compile()?).context("the driver is older than the CUDA libraries")?;
         let functions =
             KERNELS.into_iter().map(|name| Ok((name, module.load_function(name)?))).collect::<Result<_>>()?;
         Ok(Self { device, stream, functions })
@@ -122,34 +165,36 @@ impl Runtime for Driver {
 
     /// On candle's handle, but not by its `matmul`, which would round the sums to bf16. Some models'
     /// logits are near 100, where bf16 numbers lie a half apart.
-    unsafe fn multiply(&self, x: &Tensor, weights: &Tensor, out: &Tensor) -> Result<()> {
+    unsafe fn multiply(&self, Product { x, weights, out, matrices, inputs }: Product) -> Result<()> {
         use cublas::sys::cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
         use cublas::sys::cudaDataType_t::{CUDA_R_16BF, CUDA_R_32F};
-        let (rows, inputs, outputs) =
-            (x.dim(0)?.try_into()?, x.dim(1)?.try_into()?, weights.dim(0)?.try_into()?);
         let (handle, one, zero) = (self.device.as_cuda_device()?.cublas_handle(), 1f32, 0f32);
         self.stream.context().bind_to_thread()?;
         // SAFETY: the caller's promise. cuBLAS reads a matrix by columns, so it sees each one
         // transposed, and is asked for the weights times the transposed `x`.
         unsafe {
-            cublas::result::gemm_ex(
+            cublas::result::gemm_strided_batched_ex(
                 *handle.handle(),
                 CUBLAS_OP_T,
                 CUBLAS_OP_N,
-                outputs,
-                rows,
-                inputs,
+                weights.rows.try_into()?,
+                x.rows.try_into()?,
+                inputs.try_into()?,
                 (&raw const one).cast(),
-                self.address(weights)? as _,
+                self.address(weights.tensor)? as _,
                 CUDA_R_16BF,
-                inputs,
-                self.address(x)? as _,
+                weights.row_stride.try_into()?,
+                weights.matrix_stride.try_into()?,
+                self.address(x.tensor)? as _,
                 CUDA_R_16BF,
-                inputs,
+                x.row_stride.try_into()?,
+                x.matrix_stride.try_into()?,
                 (&raw const zero).cast(),
                 self.address(out)? as _,
                 CUDA_R_32F,
-                outputs,
+                weights.rows.try_into()?,
+                (x.rows * weights.rows).try_into()?,
+                matrices.try_into()?,
                 cublas::sys::cublasComputeType_t::CUBLAS_COMPUTE_32F,
                 cublas::sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
             )?;
@@ -176,10 +221,34 @@ impl Runtime for Driver {
 
 #[cfg(test)]
 mod tests {
+    use candle_core::cuda::cudarc::driver::DriverError;
+
+    use super::*;
+
+    #[test]
+    fn only_a_build_for_another_gpu_is_told_to_change_its_capability() {
+        use sys::CUresult::*;
+        for (code, expected) in [
+            (CUDA_ERROR_UNSUPPORTED_PTX_VERSION, "update the driver"),
+            (CUDA_ERROR_INVALID_PTX, "CUDA_COMPUTE_CAP=86"),
+            (CUDA_ERROR_NO_BINARY_FOR_GPU, "CUDA_COMPUTE_CAP=86"),
+            (CUDA_ERROR_OUT_OF_MEMORY, "cannot run a kernel"),
+        ] {
+            let error = || candle_core::Error::from(CudaError::Cuda(DriverError(code)));
+            let backtrace = Box::new(std::backtrace::Backtrace::disabled());
+            for error in [error(), candle_core::Error::WithBacktrace { inner: Box::new(error()), backtrace }]
+            {
+                let advice = advice(code_of(&error), (8, 6));
+                assert!(advice.contains(expected), "{code:?}: {advice}");
+                assert_eq!(advice.contains("COMPUTE_CAP"), expected.contains("COMPUTE_CAP"), "{code:?}");
+            }
+        }
+    }
+
     #[test]
     fn nvidias_compiler_makes_every_kernel_with_its_arrays_in_registers() {
-        let code = super::compile().unwrap().to_src();
-        for kernel in super::KERNELS {
+        let code = compile().unwrap().to_src();
+        for kernel in KERNELS {
             assert!(code.contains(&format!(".entry {kernel}(")), "{kernel}");
         }
         assert!(!code.contains("__local_depot"));

@@ -7,17 +7,24 @@ mod cache;
 #[cfg(feature = "cuda")]
 mod driver;
 mod plan;
+mod product;
+mod prompts;
 mod runtime;
 #[cfg(test)]
 pub mod tests;
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
+use candle_core::DType::{BF16, F32, U32};
 use candle_core::{DType, Device, Tensor};
-use half::{bf16, f16};
+use half::bf16;
 
 use self::cache::Cache;
 #[cfg(feature = "cuda")]
 pub use self::driver::Driver;
+use self::plan::LongRuns;
+use self::product::Product;
 use self::runtime::Argument::{self, Count, Float, Null, Tensor as At, Words};
 use self::runtime::Launch;
 pub use self::runtime::Runtime;
@@ -38,15 +45,24 @@ const GATED_KINDS: [Activation; 5] =
 
 pub struct Cuda<R> {
     runtime: R,
+    long_runs: LongRuns,
 }
 
 impl<R: Runtime> Cuda<R> {
     pub fn new(runtime: R) -> Self {
-        Self { runtime }
+        Self { runtime, long_runs: LongRuns::DEFAULT }
     }
 
     fn floats(&self, rows: usize, width: usize) -> Result<Tensor> {
-        self.runtime.allocate((rows, width).into(), DType::F32)
+        self.runtime.allocate((rows, width).into(), F32)
+    }
+
+    /// See [`Product`].
+    fn multiply(&self, x: &Tensor, weights: &Tensor) -> Result<Tensor> {
+        let out = self.runtime.allocate((x.dim(0)?, x.dim(1)?, weights.dim(1)?).into(), F32)?;
+        // SAFETY: the product is as it was made.
+        unsafe { self.runtime.multiply(Product::new(x, weights, &out)?) }?;
+        Ok(out)
     }
 
     /// Launches a kernel of `rows.cu`.
@@ -73,8 +89,9 @@ impl<R: Runtime> Cuda<R> {
     fn copy_words(&self, from: &Tensor, to: &Tensor) -> Result<()> {
         let count = from.elem_count();
         ensure!(count == to.elem_count() && [from, to].iter().all(|side| side.dtype().size_in_bytes() == 4));
+        let arguments = [At(from, from.dtype()), At(to, to.dtype()), Count(count)];
         // SAFETY: both have that many words.
-        unsafe { self.on_rows("copy_words", (1, count), &[At(from), At(to), Count(count)]) }
+        unsafe { self.on_rows("copy_words", (1, count), &arguments) }
     }
 
     /// One upload, and a view of it for each part.
@@ -82,17 +99,16 @@ impl<R: Runtime> Cuda<R> {
         views(&self.runtime.upload(&parts.concat())?, parts)
     }
 
-    /// `kernel` gives zeros for a row that the table lacks.
-    fn rows_of(&self, kernel: &str, table: &Tensor, rows: &Tensor) -> Result<Tensor> {
+    /// `kernel` reads a table of that type, and gives zeros for a row that it lacks.
+    fn rows_of(&self, kernel: &str, table: &Tensor, dtype: DType, rows: &Tensor) -> Result<Tensor> {
         let ((height, width), count) = (table.dims2()?, rows.dims1()?);
-        ensure!(rows.dtype() == DType::U32);
         let out = self.floats(count, width)?;
         // SAFETY: the kernel reads only rows below `height`.
         unsafe {
             self.on_rows(
                 kernel,
                 (count, width),
-                &[At(table), At(rows), At(&out), Count(height), Count(width)],
+                &[At(table, dtype), At(rows, U32), At(&out, F32), Count(height), Count(width)],
             )
         }?;
         Ok(out)
@@ -112,8 +128,8 @@ impl<R: Runtime> Cuda<R> {
                 && weights.is_none_or(|weights| weights.elem_count() == changed_width)
         );
         let changed = changed.reshape(shape)?;
-        let arguments =
-            [At(&changed), At(qkv), weights.map_or(Null, At), Count(shape.1), Count(changed_width)];
+        let weights = weights.map_or(Null, |weights| At(weights, F32));
+        let arguments = [At(&changed, F32), At(qkv, F32), weights, Count(shape.1), Count(changed_width)];
         // SAFETY: the shapes were checked above.
         unsafe { self.on_rows("restore_values", shape, &arguments) }?;
         Ok(changed)
@@ -134,12 +150,16 @@ impl<R: Runtime> Ops for Cuda<R> {
     }
 
     fn arithmetic(&self) -> String {
-        "cuda, bf16 products, bf16 cache".to_owned()
+        "cuda, bf16 products, bf16 cache and exports".to_owned()
+    }
+
+    fn attends_in_bf16(&self, positions: &Range<usize>) -> bool {
+        self.long_runs.includes(positions)
     }
 
     fn load_linear(&self, matrix: &dyn Matrix, quantization: Option<Quantization>) -> Result<Tensor> {
         ensure!(quantization.is_none(), "--quantize is for the CPU; drop it, or add --device cpu");
-        Ok(matrix.as_stored()?.to_dtype(DType::BF16)?.to_device(self.device())?)
+        Ok(matrix.as_stored()?.to_dtype(BF16)?.to_device(self.device())?)
     }
 
     /// cuBLAS changes its method with the number of rows, so drafts would change the output.
@@ -158,22 +178,17 @@ impl<R: Runtime> Ops for Cuda<R> {
     fn export_block(&self, cache: &Cache, block: BlockId) -> Result<Vec<u8>> {
         // candle downloads all of a view's storage, so the block is copied out first.
         let block = cache.block(block)?;
-        let copy = self.runtime.allocate(block.shape().clone(), DType::U32)?;
+        let copy = self.runtime.allocate(block.shape().clone(), U32)?;
         self.copy_words(&block, &copy)?;
-        let narrow = |value: &bf16| f16::from_f32(value.to_f32()).clamp(f16::MIN, f16::MAX);
-        Ok(bytemuck::cast_slice(&self.runtime.download(&copy)?)
-            .iter()
-            .map(narrow)
-            .flat_map(f16::to_ne_bytes)
-            .collect())
+        Ok(bytemuck::cast_slice(&self.runtime.download(&copy)?).to_vec())
     }
 
     fn import_block(&self, cache: &mut Cache, block: BlockId, bytes: &[u8]) -> Result<()> {
-        let values = super::finite_halves(bytes)?;
         let block = cache.block(block)?;
-        ensure!(values.len() == 2 * block.elem_count(), "the KV block is of another size");
-        let word = |pair: &[f16; 2]| bytemuck::cast(pair.map(|value| bf16::from_f32(value.to_f32())));
-        self.copy_words(&self.runtime.upload(&Vec::from_iter(values.as_chunks().0.iter().map(word)))?, &block)
+        ensure!(bytes.len() == size_of::<u32>() * block.elem_count(), "the KV block is of another size");
+        super::ensure_finite(bytes, |half| bf16::from_ne_bytes(half).is_finite())?;
+        let words = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(u32::from_ne_bytes));
+        self.copy_words(&self.runtime.upload(&words)?, &block)
     }
 
     fn upload(&self, caches: Vec<(&mut Cache, &[Run])>, upload: Upload) -> Result<Uploaded> {
@@ -181,7 +196,7 @@ impl<R: Runtime> Ops for Cuda<R> {
         let parts = [upload.integers, &[bytemuck::cast_slice(&floats)]].concat();
         let mut integers = self.stage(caches, &parts)?;
         // candle cannot view words as floats.
-        let whole = self.runtime.allocate(floats.len().max(1).into(), DType::F32)?;
+        let whole = self.runtime.allocate(floats.len().max(1).into(), F32)?;
         self.copy_words(&integers.remove(upload.integers.len()), &whole.narrow(0, 0, floats.len())?)?;
         Ok(Uploaded { integers, floats: views(&whole, upload.floats)? })
     }
@@ -213,21 +228,17 @@ impl<R: Runtime> Ops for Cuda<R> {
     }
 
     fn lookup(&self, table: &Tensor, rows: &Tensor) -> Result<Tensor> {
-        self.rows_of("look_up", table, rows)
+        self.rows_of("look_up", table, BF16, rows)
     }
 
     fn select_rows(&self, x: &Tensor, rows: &Tensor) -> Result<Tensor> {
-        ensure!(x.dtype() == DType::F32);
-        self.rows_of("select_rows", x, rows)
+        self.rows_of("select_rows", x, F32, rows)
     }
 
     fn linear(&self, x: &Tensor, weights: &Tensor) -> Result<Tensor> {
-        let (x, (outputs, inputs)) = (x.contiguous()?.to_dtype(DType::BF16)?, weights.dims2()?);
-        ensure!(x.dims2()?.1 == inputs, "a layer of {inputs} inputs was given {:?}", x.shape());
-        let out = self.floats(x.dim(0)?, outputs)?;
-        // SAFETY: `load_linear` makes contiguous weights in bf16, and the shapes were checked above.
-        unsafe { self.runtime.multiply(&x, weights, &out) }?;
-        Ok(out)
+        // Reshaping gives a dimension of one the stride that cuBLAS expects.
+        let alone = |matrix: &Tensor| matrix.reshape((1, matrix.dims2()?.0, matrix.dim(1)?));
+        Ok(self.multiply(&alone(x)?.to_dtype(BF16)?, &alone(weights)?)?.squeeze(0)?)
     }
 
     fn logits(
@@ -246,9 +257,14 @@ impl<R: Runtime> Ops for Cuda<R> {
         let mut bits = [0; 8];
         (0..rows).filter(|&row| greedy.has(row)).for_each(|row| bits[row / 32] |= 1 << (row % 32));
         let whole_rows = (0..rows).filter(|&row| !greedy.has(row)).count();
-        let gathered = self.runtime.allocate((2 * rows + whole_rows * width).into(), DType::U32)?;
-        let arguments =
-            [At(&logits), At(&gathered), Words(&bits), Count(width), Count(greedy.tokens.min(width))];
+        let gathered = self.runtime.allocate((2 * rows + whole_rows * width).into(), U32)?;
+        let arguments = [
+            At(&logits, F32),
+            At(&gathered, U32),
+            Words(&bits),
+            Count(width),
+            Count(greedy.tokens.min(width)),
+        ];
         let launch = Launch {
             kernel: "gather_logits",
             grid: [rows, 1, 1],
@@ -274,7 +290,8 @@ impl<R: Runtime> Ops for Cuda<R> {
         let (rows, width) = x.dims2()?;
         ensure!(update.dims() == [rows, width] || update.dims() == [width], "cannot add {update:?} to {x:?}");
         let (out, stride) = (self.floats(rows, width)?, if update.rank() == 1 { 0 } else { width });
-        let arguments = [At(x), At(update), At(&out), Count(width), Count(stride), Float(scale)];
+        let arguments =
+            [At(x, F32), At(update, F32), At(&out, F32), Count(width), Count(stride), Float(scale)];
         // SAFETY: the shapes were checked above.
         unsafe { self.on_rows("add_scaled", (rows, width), &arguments) }?;
         Ok(out)
@@ -299,8 +316,9 @@ impl<R: Runtime> Ops for Cuda<R> {
         let (rows, both) = x.dims2()?;
         ensure!(both.is_multiple_of(2));
         let out = self.floats(rows, both / 2)?;
+        let arguments = [At(x, F32), At(&out, F32), Count(both / 2), Count(kind)];
         // SAFETY: each row of `x` is two of `out`.
-        unsafe { self.on_rows("gated", (rows, both / 2), &[At(x), At(&out), Count(both / 2), Count(kind)]) }?;
+        unsafe { self.on_rows("gated", (rows, both / 2), &arguments) }?;
         Ok(out)
     }
 
@@ -321,7 +339,7 @@ impl<R: Runtime> Ops for Cuda<R> {
         let rows = qkv.dim(0)?;
         let (mut x, by_head) = (qkv.clone(), (1, rows, heads.row_width() / heads.size, heads.size));
         if let Some(norm) = norm {
-            let ones = Tensor::ones(heads.size, DType::F32, self.device())?;
+            let ones = Tensor::ones(heads.size, F32, self.device())?;
             let normalized = candle_nn::ops::rms_norm(&x.reshape(by_head)?, &ones, norm.epsilon)?;
             x = self.restore_values(&normalized, qkv, heads, Some(&norm.weight))?;
         }

@@ -1,23 +1,30 @@
 //! What launches the kernels: NVIDIA's driver, or in tests the host.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use candle_core::{DType, Device, Shape, Tensor};
+
+use super::product::Product;
 
 pub const SOURCE: &str = concat!(
     include_str!("common.cu"),
     include_str!("attention.cu"),
+    include_str!("prompts.cu"),
     include_str!("logits.cu"),
     include_str!("rows.cu"),
 );
 
 /// The names of the kernels in [`SOURCE`].
-pub const KERNELS: [&str; 13] = [
+pub const KERNELS: [&str; 17] = [
     "write_cache",
     "attend_64",
     "attend_128",
     "attend_256",
     "attend_512",
     "merge_splits",
+    "gather_queries",
+    "gather_context",
+    "weigh_scores",
+    "scatter_results",
     "gather_logits",
     "copy_words",
     "select_rows",
@@ -29,8 +36,8 @@ pub const KERNELS: [&str; 13] = [
 
 #[derive(Clone, Copy)]
 pub enum Argument<'a> {
-    /// The address of a contiguous tensor's first element.
-    Tensor(&'a Tensor),
+    /// The address of a contiguous tensor's first element, and the type that the kernel reads there.
+    Tensor(&'a Tensor, DType),
     Null,
     Count(usize),
     Float(f32),
@@ -52,8 +59,9 @@ impl Argument<'_> {
             size_of_val(words)
         };
         let size = match self {
-            Self::Tensor(tensor) => {
-                anyhow::ensure!(tensor.is_contiguous(), "the CUDA kernels need contiguous tensors");
+            Self::Tensor(tensor, dtype) => {
+                ensure!(tensor.dtype() == dtype, "a CUDA kernel needs {dtype:?}, and was given {tensor:?}");
+                ensure!(tensor.is_contiguous(), "the CUDA kernels need contiguous tensors");
                 set(bytemuck::cast_slice(&[address(tensor)?]))
             }
             Self::Null => set(&[0, 0]),
@@ -87,13 +95,12 @@ pub trait Runtime: Send + 'static {
         Ok(words.to_vec1()?)
     }
 
-    /// Fills `out`, in f32, with `x` times the transposed `weights`, which are both bf16.
-    ///
     /// # Safety
-    /// All three must be contiguous matrices of those types, whose shapes fit.
-    unsafe fn multiply(&self, x: &Tensor, weights: &Tensor, out: &Tensor) -> Result<()>;
+    /// The product must be as [`Product::new`] made it.
+    unsafe fn multiply(&self, product: Product) -> Result<()>;
 
     /// # Safety
-    /// The arguments must fit the kernel's parameters, and cover all that it reads and writes.
+    /// The arguments must fit the kernel's parameters, and cover all that it reads and writes. A tensor
+    /// that is not of the type given with it is an error.
     unsafe fn launch(&self, launch: Launch) -> Result<()>;
 }

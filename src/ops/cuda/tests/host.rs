@@ -5,10 +5,13 @@ use std::process::Command;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use anyhow::{Result, bail, ensure};
-use candle_core::{DType, Device, Shape, Tensor};
+use candle_core::{DType, Device, Shape, Storage, Tensor};
 use half::bf16;
 use libloading::Library;
 
+use crate::ops::cuda::Cuda;
+use crate::ops::cuda::plan::LongRuns;
+use crate::ops::cuda::product::{Operand, Product};
 use crate::ops::cuda::runtime::{Argument, Encoded, KERNELS, Launch, Runtime, SOURCE};
 
 /// Words on either side of each tensor. They are NaN in f32 and in bf16, and no kernel may change them.
@@ -39,6 +42,34 @@ pub struct Host {
     pub log: Arc<Mutex<Vec<String>>>,
     /// A kernel that does nothing, as a broken one might.
     pub skipped: Option<&'static str>,
+}
+
+impl Cuda<Host> {
+    /// Takes any run of over three rows for a long one, and cuts it into slices of an odd size.
+    pub fn with_small_slices(runtime: Host) -> Self {
+        Self { runtime, long_runs: LongRuns { rows: 4, pairs: 0, slice_rows: 23, slice_scores: 10_000 } }
+    }
+
+    /// A tiny model's prompts go through the warps' kernel in the first, and through the products in the second.
+    pub fn both_ways() -> [(&'static str, Self); 2] {
+        [("warps", Self::new(Host::default())), ("products", Self::with_small_slices(Host::default()))]
+    }
+}
+
+/// Reads from the tensor's storage by the numbers that cuBLAS would get.
+fn read(operand: Operand, matrices: usize, inputs: usize) -> Result<Tensor> {
+    let (storage, layout) = operand.tensor.storage_and_layout();
+    let Storage::Cpu(storage) = &*storage else { bail!("a tensor is not on the host") };
+    let (elements, mut values) = (&storage.as_slice::<bf16>()?[layout.start_offset()..], Vec::new());
+    ensure!(operand.row_stride >= inputs, "cuBLAS refuses rows that overlap");
+    for matrix in 0..matrices {
+        for row in 0..operand.rows {
+            values.extend_from_slice(
+                &elements[matrix * operand.matrix_stride + row * operand.row_stride..][..inputs],
+            );
+        }
+    }
+    Ok(Tensor::from_vec(values, (matrices, operand.rows, inputs), &Device::Cpu)?.to_dtype(DType::F32)?)
 }
 
 fn to_bytes(tensor: &Tensor) -> Result<Vec<u8>> {
@@ -79,12 +110,15 @@ impl Runtime for Host {
         Ok(words.to_vec1()?)
     }
 
-    unsafe fn multiply(&self, x: &Tensor, weights: &Tensor, out: &Tensor) -> Result<()> {
-        Ok(out.slice_set(&x.to_dtype(DType::F32)?.matmul(&weights.to_dtype(DType::F32)?.t()?)?, 0, 0)?)
+    unsafe fn multiply(&self, Product { x, weights, out, matrices, inputs }: Product) -> Result<()> {
+        Ok(out.slice_set(
+            &read(x, matrices, inputs)?.matmul(&read(weights, matrices, inputs)?.t()?)?,
+            0,
+            0,
+        )?)
     }
 
     unsafe fn launch(&self, launch: Launch) -> Result<()> {
-        self.log.lock().unwrap().push(launch.kernel.to_owned());
         if self.skipped == Some(launch.kernel) {
             return Ok(());
         }
@@ -102,6 +136,7 @@ impl Runtime for Host {
         }
         let (arguments, sizes): (Vec<_>, Vec<_>) =
             encoded.iter().map(|(value, size)| (&raw const *value, *size)).unzip();
+        self.log.lock().unwrap().push(launch.kernel.to_owned());
         let library = LIBRARY.lock().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: `EXPORT` gives each entry this type, and the caller vouches for the arguments.
         unsafe {
@@ -113,7 +148,7 @@ impl Runtime for Host {
             }
         }
         let tensors = launch.arguments.iter().filter_map(|argument| match argument {
-            Argument::Tensor(tensor) => Some(tensor),
+            Argument::Tensor(tensor, _) => Some(tensor),
             _ => None,
         });
         for (tensor, (before, copy)) in tensors.zip(copies) {

@@ -30,14 +30,28 @@ proptest! {
         let case = Case { inputs: 2 * pairs, outputs: 9, heads, window, sequences };
         prop_assert_eq!(case.check(&Cuda::new(Host::default())).map_err(|error| format!("{error:#}")), Ok(()));
     }
+
+    #[test]
+    fn long_runs_match_too_beside_short_ones(
+        heads in heads(),
+        window in prop::option::of(1..80usize),
+        long in (0..100usize, 4..70usize),
+        mut sequences in prop::collection::vec(sequence(), 0..3),
+        place in any::<prop::sample::Index>(),
+    ) {
+        sequences.insert(place.index(sequences.len() + 1), long);
+        let (case, cuda) = (Case { inputs: 2, outputs: 1, heads, window, sequences }, Cuda::with_small_slices(Host::default()));
+        prop_assert_eq!(case.check(&cuda).map_err(|error| format!("{error:#}")), Ok(()));
+        prop_assert!(cuda.runtime.log.lock().unwrap().contains(&"weigh_scores".to_owned()));
+    }
 }
 
-/// The launches of one layer's attention, for sequences of these lengths that each decode a token.
-fn decode(lengths: &[usize]) -> Vec<String> {
+/// The launches of one layer's attention, for sequences with so many tokens in the cache and so many new.
+fn launches(sequences: &[(usize, usize)]) -> Vec<String> {
     let (cuda, heads) = (Cuda::new(Host::default()), Heads { query: 2, key_value: 1, size: 8 });
     let blocks = Vec::from_iter(0..200);
-    let runs = Vec::from_iter(lengths.iter().map(|&start| Run { start, rows: 1, blocks: &blocks }));
-    let qkv = synthetic(runs.len(), heads.row_width(), 0, &Device::Cpu).unwrap();
+    let runs = Vec::from_iter(sequences.iter().map(|&(start, rows)| Run { start, rows, blocks: &blocks }));
+    let qkv = synthetic(runs.iter().map(|run| run.rows).sum(), heads.row_width(), 0, &Device::Cpu).unwrap();
     let layer = Attention::new(0, 1.0, None);
     cuda.attention(&qkv, &mut cuda.new_cache(heads, 1, blocks.len()).unwrap(), layer, &runs).unwrap();
     cuda.runtime.log.lock().unwrap().clone()
@@ -45,9 +59,89 @@ fn decode(lengths: &[usize]) -> Vec<String> {
 
 #[test]
 fn any_number_of_sequences_takes_the_same_launches_and_long_contexts_are_split() {
+    let decode = |lengths: &[usize]| launches(&Vec::from_iter(lengths.iter().map(|&length| (length, 1))));
     assert_eq!(decode(&[5]), ["upload", "write_cache", "attend_64"]);
     assert_eq!(decode(&[5; 70]), decode(&[5]));
     assert_eq!(decode(&[5, 6000, 70]), ["upload", "write_cache", "attend_64", "merge_splits"]);
+}
+
+#[test]
+fn only_long_runs_go_through_cublas_and_they_go_in_slices() {
+    let (start, slice) = (["upload", "write_cache"], ["weigh_scores", "scatter_results"]);
+    let gather = ["gather_queries", "gather_context"];
+    assert_eq!(launches(&[(0, 128)]), [start, gather, slice].concat());
+    assert_eq!(launches(&[(0, 513)]), [start, gather, slice, slice].concat());
+    assert_eq!(
+        launches(&[(70, 1), (600, 32)]),
+        [start, ["attend_64", "merge_splits"], gather, slice].concat()
+    );
+    for short in [(0, 127), (600, 31)] {
+        assert_eq!(launches(&[short])[2..], ["attend_64", "merge_splits"]);
+    }
+    // A million tokens and 64 heads are more scores than a slice is to have, in a single row.
+    assert_eq!([1 << 10, 1 << 20, 64 << 20].map(|scores| LongRuns::DEFAULT.slice_rows(scores)), [512, 32, 1]);
+}
+
+#[test]
+fn the_start_up_check_launches_every_kernel() {
+    let cuda = Cuda::new(Host::default());
+    Case::for_a_gpu().iter().try_for_each(|case| case.check(&cuda)).unwrap();
+    let log = cuda.runtime.log.lock().unwrap();
+    for kernel in runtime::KERNELS {
+        assert!(log.iter().any(|entry| entry == kernel), "{kernel}");
+    }
+}
+
+#[test]
+fn a_block_travels_bit_for_bit_unless_it_is_damaged() {
+    let (cuda, heads) = (Cuda::new(Host::default()), Heads { query: 1, key_value: 1, size: 4 });
+    let mut cache = cuda.new_cache(heads, 1, 2).unwrap();
+    // f16 has none of these.
+    let values = [1e6, -3e30, 1e-10, -1.1e-6].map(bf16::from_f32);
+    let row = [[0.0; 4], [0.0; 4], values.map(bf16::to_f32)].concat();
+    let qkv = Tensor::from_vec(row.repeat(BLOCK_TOKENS), (BLOCK_TOKENS, 12), &Device::Cpu).unwrap();
+    let (layer, run) = (Attention::new(0, 1.0, None), Run { start: 0, rows: BLOCK_TOKENS, blocks: &[0] });
+    cuda.attention(&qkv, &mut cache, layer, &[run]).unwrap();
+
+    let exported = cuda.export_block(&cache, 0).unwrap();
+    assert!(exported.ends_with(bytemuck::cast_slice(&values.repeat(BLOCK_TOKENS))));
+    cuda.import_block(&mut cache, 1, &exported).unwrap();
+    assert_eq!(cuda.export_block(&cache, 1).unwrap(), exported);
+
+    let starting_with = |value: bf16| [&value.to_ne_bytes(), &exported[2..]].concat();
+    let longer = [&exported[..], &[0]].concat();
+    for damaged in [starting_with(bf16::NAN), starting_with(bf16::INFINITY), exported[4..].to_vec(), longer] {
+        assert!(cuda.import_block(&mut cache, 1, &damaged).is_err());
+    }
+    assert_eq!(cuda.export_block(&cache, 1).unwrap(), exported);
+}
+
+#[test]
+fn a_tensor_of_another_type_is_refused_before_it_reaches_a_kernel() {
+    let (cuda, heads) = (Cuda::new(Host::default()), Heads { query: 1, key_value: 1, size: 2 });
+    let floats = synthetic(2, 6, 0, &Device::Cpu).unwrap();
+    let (halves, rows) = (floats.to_dtype(BF16).unwrap(), Tensor::new(&[1u32], &Device::Cpu).unwrap());
+    let (float_rows, weights) = (rows.to_dtype(F32).unwrap(), Tensor::ones(4, BF16, &Device::Cpu).unwrap());
+    let (mut cache, run) = (cuda.new_cache(heads, 1, 1).unwrap(), Run { start: 0, rows: 2, blocks: &[0] });
+    let results = [
+        cuda.add_scaled(&halves, &floats, 1.0),
+        cuda.add_scaled(&floats, &halves, 1.0),
+        cuda.gated(&halves, Activation::Silu),
+        cuda.select_rows(&halves, &rows),
+        cuda.select_rows(&floats, &float_rows),
+        cuda.lookup(&floats, &rows),
+        cuda.lookup(&halves, &float_rows),
+        cuda.linear(&floats, &floats),
+        cuda.restore_values(&halves, &floats, heads, None),
+        cuda.restore_values(&floats, &halves, heads, None),
+        cuda.restore_values(&floats, &floats, heads, Some(&weights)),
+        cuda.attention(&halves, &mut cache, Attention::new(0, 1.0, None), &[run]),
+    ];
+    for (index, result) in results.into_iter().enumerate() {
+        let refusal = result.unwrap_err().to_string();
+        assert!(refusal.contains("was given Tensor["), "{index}: {refusal}");
+    }
+    assert_eq!(*cuda.runtime.log.lock().unwrap(), ["upload"]);
 }
 
 #[test]
