@@ -1,4 +1,4 @@
-# What check-arm and check-cuda share.
+# What the scripts that take their tools from conda-forge share.
 
 fail() {
     echo "error: $*" >&2
@@ -26,8 +26,25 @@ install_from_conda() {
     grep -qsxF "$*" "$folder/packages" && return
     installer=$(command -v micromamba || command -v mamba || command -v conda) ||
         fail "$1 comes from conda-forge; put micromamba, mamba or conda on the PATH"
-    echo "Installing $* (about 2 GB) in $folder"
+    echo "Installing $* in $folder"
     rm -rf "$folder"
     "$installer" create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge "$@"
     echo "$*" >"$folder/packages"
+}
+
+# Puts on the PATH the newest Rust for which conda-forge has the libraries of Arm Linux and macOS. It is older than
+# our `rust-version`, so cargo needs --ignore-rust-version.
+use_cross_rust() {
+    local folder="${XDG_CACHE_HOME:-$HOME/.cache}/sconce-ci/arm"
+    install_from_conda "$folder/toolchain" rust=1.94 rust-std-aarch64-{unknown-linux-gnu,apple-darwin}=1.94
+    export PATH="$folder/toolchain/bin:$PATH" CARGO_INCREMENTAL=0 RUSTC_WRAPPER="$folder/rustc-wrapper"
+    # sysinfo uses one macro that became stable only in Rust 1.95.
+    cat >"$RUSTC_WRAPPER.$$" <<'END'
+#!/bin/sh
+[ "$CARGO_PKG_NAME" != sysinfo ] || exec env RUSTC_BOOTSTRAP=1 "$@" '-Zcrate-attr=feature(cfg_select)'
+exec "$@"
+END
+    # Renamed into place, since another check may be running it.
+    chmod +x "$RUSTC_WRAPPER.$$"
+    mv "$RUSTC_WRAPPER.$$" "$RUSTC_WRAPPER"
 }

@@ -41,7 +41,7 @@ pub struct DeviceFlags {
     #[arg(long, default_value = "auto")]
     pub device: Device,
 
-    /// Threads for the model [default: the CPUs that this process may use]
+    /// Threads for the model [default: the CPUs that this process may use; on a Mac, the performance cores]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
 

@@ -17,7 +17,7 @@ use crate::text::OnLoop;
 
 #[derive(Default)]
 pub struct ServerOptions {
-    /// By default, one for each CPU that the process may use.
+    /// By default, one for each CPU that the process may use, or on a Mac each performance core.
     pub threads: Option<usize>,
     pub limits: Limits,
     pub images: ImageOptions,
@@ -102,7 +102,9 @@ impl Server {
 
 /// It follows the process's affinity and its container's CPU quota.
 pub fn default_threads() -> usize {
-    std::thread::available_parallelism().map_or(1, NonZeroUsize::get)
+    let available = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    // There candle counts the performance cores. A step would wait for the work on a slower one.
+    if cfg!(target_os = "macos") { available.min(candle_core::utils::get_num_threads()) } else { available }
 }
 
 pub fn start_workers(threads: Option<usize>) -> anyhow::Result<Arc<Workers>> {
