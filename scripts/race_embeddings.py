@@ -32,7 +32,8 @@ from serving import serving
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 ONNX_FILE = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 MAX_TOKENS = 256
-BATCH_SIZES = [2, 4, 8, 16, 32]
+BATCH_SIZES = [1, 2, 4, 8, 16, 32]
+SAMPLE_STRIDE = 8
 LEAST_COSINE = 0.9995
 LEAST_RATIO = 1.3
 
@@ -89,8 +90,14 @@ def timed(embed: Embed, texts: list[str]) -> tuple[float, Any]:
 
 
 def at_its_best(name: str, embed: Callable[..., Any], texts: list[str]) -> tuple[str, Embed]:
-    embed(texts[:32], batch_size=32)
-    size = min(BATCH_SIZES, key=lambda size: timed(partial(embed, batch_size=size), texts)[0])
+    """Tries each size on whole batches from all over the sorted passages, which have the padding of all."""
+    ordered, largest = sorted(texts, key=len), max(BATCH_SIZES)
+    starts = range(SAMPLE_STRIDE // 2 * largest, len(texts), SAMPLE_STRIDE * largest)
+    sample = [text for start in starts for text in ordered[start : start + largest]] or texts
+    embed(sample[-largest:], batch_size=largest)
+    seconds = {size: timed(partial(embed, batch_size=size), sample)[0] for size in BATCH_SIZES}
+    print(name, "on a sample:", ", ".join(f"{took:.2f} s by {size}" for size, took in seconds.items()))
+    size = min(seconds, key=seconds.__getitem__)
     return f"{name}, batches of {size}", partial(embed, batch_size=size)
 
 
@@ -121,7 +128,10 @@ def main() -> None:
             at_its_best("ONNX Runtime", partial(with_onnx, session, tokenizer), texts),
         ]
         runners: list[tuple[str, Embed]] = [*peers, ("Sconce", partial(with_sconce, server.url))]
-        rounds = [[timed(embed, texts) for _, embed in runners] for _ in range(flags.rounds)]
+        rounds = []
+        for _ in range(flags.rounds):
+            rounds.append([timed(embed, texts) for _, embed in runners])
+            print("A round:", ", ".join(f"{seconds:.2f} s" for seconds, _ in rounds[-1]))
 
     rates, cosines = [], []
     for (name, _), results in zip(runners, zip(*rounds, strict=True), strict=True):
