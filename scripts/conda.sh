@@ -38,11 +38,12 @@ use_cross_rust() {
     local folder="${XDG_CACHE_HOME:-$HOME/.cache}/sconce-ci/arm"
     install_from_conda "$folder/toolchain" rust=1.94 rust-std-aarch64-{unknown-linux-gnu,apple-darwin}=1.94
     export PATH="$folder/toolchain/bin:$PATH" CARGO_INCREMENTAL=0 RUSTC_WRAPPER="$folder/rustc-wrapper"
-    # These two use one macro that became stable only in Rust 1.95.
+    # These use features that became stable only in Rust 1.95.
     cat >"$RUSTC_WRAPPER.$$" <<'END'
 #!/bin/sh
 case "$CARGO_PKG_NAME" in
 rustyline | sysinfo) exec env RUSTC_BOOTSTRAP=1 "$@" '-Zcrate-attr=feature(cfg_select)' ;;
+sconce) exec env RUSTC_BOOTSTRAP=1 "$@" '-Zcrate-attr=feature(if_let_guard, push_mut)' -Aunused-features ;;
 esac
 exec "$@"
 END
