@@ -37,6 +37,30 @@ fn a_loop_runs_on_stops_or_is_rewound_to_where_it_began_to_repeat() {
 }
 
 #[test]
+fn a_rewind_lets_the_sentence_before_the_repeat_end_and_keeps_an_items_number() {
+    for (lead, round, kept) in [
+        ("Well.\n\n", "It goes on and on, as we said.\n\n", "It goes on and on, as we said.\n\n"),
+        ("Да.\n1. ", "Так оно и идёт, как мы сказали.\n1. ", "Так оно и идёт, как мы сказали.\n1. "),
+        ("空。", "雨がまた降る。", "雨がまた降る。"),
+        // With no sentence in sight, at a word.
+        ("Sung, ", "far and wide, ", "far and wide, "),
+    ] {
+        let (lead_ids, round) = (ids(&[lead]), ids(&[round]));
+        let server = Server::start(Arc::new(move |history| match spoken(history) {
+            said if said.contains(&id("!")) => row([(EOS, 9.0)]),
+            said => {
+                let next = lead_ids.iter().chain(round.iter().cycle()).nth(said.len()).unwrap();
+                row([(*next, 30.0), (id("!"), 0.0)])
+            }
+        }));
+        assert_eq!(
+            server.chat(json!({"on_loop": "rewind", "max_tokens": 400})).text,
+            format!("{lead}{kept}!")
+        );
+    }
+}
+
+#[test]
 fn a_list_that_only_counts_on_and_prose_that_only_swaps_a_word_are_loops() {
     let counting = String::from_iter(
         (1..10).map(|item| format!("{item}. Bees are social insects that live in hives.\n")),
