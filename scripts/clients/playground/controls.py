@@ -34,6 +34,8 @@ def check_a_thinking_budget_ends_with_its_sentence(site: Site) -> None:
     with site.page() as page:
         control(page, "Temperature").fill("0")
         control(page, "Max tokens").fill("40")
+        # The model would end before its budget does.
+        control(page, "Ignore the end token").check()
         control(page, "Thinking budget").fill("3")
         control(page, "Closing sentence").fill("Хватит.")
         reasoning = ask(page, "Ponder").locator(".reasoning").text_content()

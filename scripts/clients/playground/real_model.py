@@ -40,6 +40,15 @@ def check_chat(site: Site) -> None:
         assert "Rome" in texts(turn)[0]
 
 
+def check_only_a_model_that_writes_is_offered(site: Site) -> None:
+    tasks = [model["task"] for model in send(f"{site.url}/v1/models")[0][0]["data"]]
+    assert tasks == ["generate", "embed", "rerank"], tasks
+    with site.page() as page:
+        expect(page.locator("#model")).to_have_text(MODEL)
+        expect(page.locator("#pickers")).to_be_hidden()
+        expect(page.locator("#pickers select").first.locator("option")).to_have_text([MODEL])
+
+
 def check_regex_and_that_output_stays_text(site: Site) -> None:
     with site.page() as page:
         control(page, "Constraint").select_option("Regex")

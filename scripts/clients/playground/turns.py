@@ -9,7 +9,7 @@ from playwright.sync_api import Route, expect
 from parrot import write_actor
 from serving import serving
 
-from ..common import KEY, send
+from ..common import KEY
 from .actions import (
     COMPLETIONS,
     TOOLS,
@@ -155,7 +155,8 @@ def check_each_side_has_its_own_model(site: Site) -> None:
     with tempfile.TemporaryDirectory() as other:
         write_actor(Path(other), {"Hello": "Howdy."})
         with (
-            serving(site.binary, site.folder, other, "--api-key", KEY) as server,
+            # Each is unloaded when it is idle, and must be offered all the same.
+            serving(site.binary, site.folder, other, "--api-key", KEY, "--keep-alive", "0") as server,
             replace(site, url=server.url).page(**PHONE) as page,
         ):
             first, second = (page.get_by_label(name, exact=True) for name in ["Model", "Model of side B"])
@@ -169,15 +170,6 @@ def check_each_side_has_its_own_model(site: Site) -> None:
             assert texts(turn) == ["Howdy.", GREETING]
             expect(turn.locator(".heading").last).to_contain_text(second.input_value())
             assert_all_fits(page)
-
-            # The test's models all generate, so the listing is edited to have one that embeds.
-            listing = send(f"{server.url}/v1/models")[0][0]
-            assert [model["task"] for model in listing["data"]] == ["generate"] * 2
-            listing["data"][0]["task"] = "embed"
-            page.route("**/v1/models", lambda route: route.fulfill(json=listing))
-            reload(page)
-            expect(first).to_be_hidden()
-            assert texts(ask(page, "Hello")) == ["Howdy."] * 2
 
 
 def check_a_restart_with_another_model(site: Site) -> None:
