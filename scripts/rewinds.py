@@ -1,9 +1,11 @@
 """Measures the controls that rewind.
 
-    python scripts/rewinds.py BINARY loops          how many looping replies each control frees
-    python scripts/rewinds.py BINARY texts FOLDER   how many of these files, forced as output, pass for loops
-    python scripts/rewinds.py BINARY phrases        what a thousand banned phrases cost when none occurs
+    rewinds.py BINARY loops              how many looping replies each control frees
+    rewinds.py BINARY texts FOLDER...    how many real texts, forced as output, pass for loops
+    rewinds.py BINARY healing FOLDER...  how often a word that is cut off in such a text is finished
+    rewinds.py BINARY phrases            what a thousand banned phrases cost when none occurs
 
+Each FOLDER holds installed packages, as Cargo's registry and Python's site-packages do.
 A reply loops if over half of the 4-grams that end in its last 100 tokens occurred earlier in it.
 """
 
@@ -11,15 +13,18 @@ import argparse
 import itertools
 import json
 import random
+import re
 import statistics
 import string
 import time
 import urllib.request
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from real_texts import Text, draw
 from serving import serving
 
 Json = dict[str, Any]
@@ -27,13 +32,14 @@ Json = dict[str, Any]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WANTED = 50
 TOKENS = 300
-TEXT_CHARACTERS = 4000
+CONTEXT_CHARACTERS = 400
+CUTS = 5
 CLIENTS = 32
 PAIRS = 20
 
 CONTROLS: dict[str, Json] = {
     'on_loop: "rewind"': {"on_loop": "rewind"},
-    "dry": {"logits_processors": ["dry"]},
+    "dry_multiplier: 0.8": {"dry_multiplier": 0.8},
     "repetition_penalty: 1.1": {"repetition_penalty": 1.1},
     "repetition_penalty: 1.3": {"repetition_penalty": 1.3},
 }
@@ -116,29 +122,42 @@ def logprobs(report: Json) -> list[float]:
     return report.get("token_logprobs") or [entry["logprob"] for entry in report["content"]]
 
 
-def measure_false_alarms(url: str, folder: Path) -> None:
-    files = sorted(path for path in folder.iterdir() if path.is_file())
-    texts = [path.read_text(errors="replace")[:TEXT_CHARACTERS] for path in files]
-    fields = {"prompt": "File:\n", "on_loop": "stop", "max_tokens": 4 * TEXT_CHARACTERS}
-    choices = ask_all(url, [fields | {"guided_choice": [text]} for text in texts])
+def measure_false_alarms(url: str, texts: list[Text]) -> None:
+    """`stop` ends a reply where `rewind` would first act, and does so under a grammar too."""
+    fields = {"prompt": "File:\n", "on_loop": "stop", "max_tokens": 8000}
+    choices = ask_all(url, [fields | {"guided_choice": [it.text]} for it in texts])
     alarms = []
-    for path, text, choice in zip(files, texts, choices, strict=True):
+    for text, choice in zip(texts, choices, strict=True):
         if choice["stop_reason"] == "loop":
-            alarms.append(path.name)
-        elif choice["text"] != text:
-            raise RuntimeError(f"{path} was not written as it is")
-    tokens = sum(len(choice["token_ids"]) for choice in choices)
-    print(f"{len(alarms)} of {len(files)} texts, with {tokens} tokens in all, were taken for loops: {alarms}")
+            alarms.append(str(text.path))
+        elif choice["text"] != text.text:
+            raise RuntimeError(f"{text.path} was not written as it is")
+    kinds, tokens = Counter(it.kind for it in texts), sum(len(it["token_ids"]) for it in choices)
+    print(f"Of {dict(kinds)}, with {tokens} tokens in all, {len(alarms)} were taken for loops: {alarms}")
+
+
+def measure_healing(url: str, texts: list[Text]) -> None:
+    """Cuts each text inside some of its words, and counts the replies that begin with the word's rest."""
+    choose, cuts = random.Random(0), []
+    for text in (it.text for it in texts):
+        words = list(re.compile("[A-Za-z][a-z]{3,}").finditer(text, CONTEXT_CHARACTERS))
+        for word in choose.sample(words, min(len(words), CUTS)):
+            cut = choose.randrange(word.start() + 1, word.end())
+            cuts.append((text[cut - CONTEXT_CHARACTERS : cut], text[cut : word.end()]))
+    for heals in (False, True):
+        choices = ask_all(url, [{"prompt": it, "max_tokens": 6, "token_healing": heals} for it, _ in cuts])
+        right = sum(it["text"].startswith(rest) for it, (_, rest) in zip(choices, cuts, strict=True))
+        print(f"token_healing {heals}: {right} of {len(cuts)} words were finished as in the text", flush=True)
 
 
 def measure_phrases(url: str) -> None:
     """Times the benchmark's `solo` in pairs. Phrases start with common words, so many are begun."""
-    draw, words = random.Random(1), f"the a of and to in is it that {MEASURING[1]}".replace(",", "").split()
-    tails = ("".join(draw.choices(string.ascii_lowercase, k=8)) for _ in range(1000))
-    phrases = [" ".join([*draw.choices(words, k=draw.randrange(3)), tail]) for tail in tails]
+    choose, words = random.Random(1), f"the a of and to in is it that {MEASURING[1]}".replace(",", "").split()
+    tails = ("".join(choose.choices(string.ascii_lowercase, k=8)) for _ in range(1000))
+    phrases = [" ".join([*choose.choices(words, k=choose.randrange(3)), tail]) for tail in tails]
     ratios = []
     for pair in range(PAIRS):
-        prompt = " ".join(draw.choices(words, k=32))
+        prompt = " ".join(choose.choices(words, k=32))
         body = {"prompt": prompt, "temperature": 1, "seed": pair, "max_tokens": 128, "ignore_eos": True}
         seconds, texts = {}, set()
         for bans in (pair % 2 == 0, pair % 2 == 1):
@@ -158,15 +177,17 @@ def measure_phrases(url: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("binary")
-    parser.add_argument("measure", choices=["loops", "texts", "phrases"])
-    parser.add_argument("folder", nargs="?", type=Path, default=Path())
-    parser.add_argument("--tuning", action="store_true", help="use the prompts that are for tuning")
+    parser.add_argument("measure", choices=["loops", "texts", "healing", "phrases"])
+    parser.add_argument("folders", nargs="*", type=Path)
+    parser.add_argument("--tuning", action="store_true", help="use the prompts and texts that are for tuning")
     flags = parser.parse_args()
     with serving(
         flags.binary, MODEL, *(["--speculate", "off"] if flags.measure == "phrases" else [])
     ) as server:
         if flags.measure == "texts":
-            measure_false_alarms(server.url, flags.folder)
+            measure_false_alarms(server.url, draw(flags.folders, WANTED, for_tuning=flags.tuning))
+        elif flags.measure == "healing":
+            measure_healing(server.url, draw(flags.folders, WANTED, for_tuning=flags.tuning))
         elif flags.measure == "phrases":
             measure_phrases(server.url)
         else:
