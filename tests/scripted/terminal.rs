@@ -8,6 +8,7 @@ use tempfile::TempDir;
 use crate::model::{BOT, Gate, says};
 use crate::run::run;
 use crate::server::Server;
+use crate::several::site::Site;
 use crate::support::terminal::Terminal;
 
 const UP: &str = "\x1b[A";
@@ -81,6 +82,14 @@ fn the_history_outlasts_a_chat_in_a_private_file_unless_that_is_turned_off() {
     let file = desk.state.path().join("sconce/history");
     assert_eq!(std::fs::read_to_string(&file).unwrap(), "#V2\nпервый\n");
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[test]
+fn a_model_that_the_server_refuses_is_known_before_anything_is_typed() {
+    let site = Site::start(&["ab", "huge"]);
+    let mut terminal = Terminal::start(&run(site.port, &["huge", "--no-history"]));
+    assert!(!terminal.until("error: the model: huge needs").contains("> "));
+    assert_eq!(terminal.exit_code(), Some(1));
 }
 
 #[test]

@@ -85,6 +85,7 @@ impl Controls {
 pub fn flag_of(path: &str) -> String {
     match top_field(path) {
         "messages" | "prompt" => "the prompt".to_owned(),
+        "model" => "the model".to_owned(),
         "top_logprobs" => "--logprobs".to_owned(),
         field => format!("--{}", field.replace('_', "-")),
     }

@@ -30,7 +30,7 @@ impl Remote {
         let (status, reply) = (response.status(), response.json::<Value>().await.unwrap_or_default());
         let error = &reply["error"];
         ensure!(status != StatusCode::UNAUTHORIZED, "the server needs its API key; give it with --api-key");
-        if error["code"] == "model_not_found" {
+        if error["code"] == "model_not_found" || error["param"] == "model" {
             return Err(in_flags(options, error));
         }
         // The refusal of a chat points there. Any other may only mean that a router lacks this route.

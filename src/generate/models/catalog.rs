@@ -14,6 +14,9 @@ use crate::generate::loaded::{Abilities, SamplingDefaults};
 use crate::generate::task::ModelTask;
 use crate::model::{self, CachedModel};
 
+/// In the refusal of an unknown name.
+const MOST_NAMED: usize = 5;
+
 /// What a request wants of its model.
 #[derive(Clone, Copy, Default)]
 pub struct Need {
@@ -151,19 +154,23 @@ impl Models {
                 let offers_cache = self.0.setup()?.0.cached.is_some();
                 match offers_cache.then(|| model::find_cached(untagged(name))) {
                     Some(Ok(model)) => self.adopt(&model),
-                    _ => Err(self.near_miss(name).unwrap_or(error)),
+                    _ => Err(self.suggest(name).unwrap_or(error)),
                 }
             }
             (known, _) => known,
         }
     }
 
-    /// The refusal of a name that is like some that are offered.
-    fn near_miss(&self, name: &str) -> Option<Error> {
-        let offered = self.list().ok()?.into_iter().flat_map(|model| model.names);
-        let alike = model::names_alike(name, offered.collect()).join(" or ");
-        (!alike.is_empty())
-            .then(|| no_model(format!("this server has no model {name:?}; did you mean {alike}?")))
+    /// The refusal of a name, with those that may have been meant. Absent if there are many, and none is like it.
+    fn suggest(&self, name: &str) -> Option<Error> {
+        let offered = Vec::from_iter(self.list().ok()?.into_iter().flat_map(|model| model.names));
+        let alike = model::names_alike(name, offered.clone());
+        let advice = match alike.is_empty() {
+            false => format!("did you mean {}?", alike.join(" or ")),
+            true if (1..=MOST_NAMED).contains(&offered.len()) => format!("it has {}", offered.join(", ")),
+            true => return None,
+        };
+        Some(no_model(format!("this server has no model {name:?}; {advice}")))
     }
 
     /// The slot of a cached model. One that the operator has named keeps its own, with its settings.

@@ -37,9 +37,7 @@ fn cached_models_are_offered_as_they_appear_and_no_request_reaches_the_hub_or_a_
     let expected = named.generate(COMPLETIONS, &request("us/tiny")).choices;
     hub.requests.store(0, SeqCst);
     assert_eq!(listing(&server), json!([["us/tiny", false]]));
-    for (name, advice) in
-        [("Tiny:latest", "did you mean us/tiny?"), ("other", "/v1/models lists those that it has")]
-    {
+    for (name, advice) in [("Tiny:latest", "did you mean us/tiny?"), ("other", "it has us/tiny")] {
         let error = server.post(COMPLETIONS, &request(name)).error(404);
         assert!(error["message"].as_str().unwrap().ends_with(advice), "{error}");
     }

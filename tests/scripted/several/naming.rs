@@ -31,6 +31,20 @@ fn each_model_answers_to_its_name_and_the_first_is_the_default() {
 }
 
 #[test]
+fn an_unknown_name_is_told_of_those_that_are_like_it_or_else_of_all_if_they_are_few() {
+    let few = Site::start(&["ab", "cd", "--served-model-name", "мы/первая"]);
+    let many = Site::start(&["a", "b", "c", "d", "e", "f"]);
+    for (site, name, advice) in [
+        (&few, "Первая:latest", "did you mean мы/первая?"),
+        (&few, "llama3.2", "it has мы/первая, cd"),
+        (&many, "llama3.2", "/v1/models lists those that it has"),
+    ] {
+        let error = site.post(COMPLETIONS, &Site::request(name)).error(404);
+        assert!(error["message"].as_str().unwrap().ends_with(advice), "{error}");
+    }
+}
+
+#[test]
 fn listing_the_models_loads_none() {
     let site = Site::start(&["ab", "cd", "ef"]);
     let list = site.get("/v1/models").json();
