@@ -28,7 +28,7 @@ fn home_assistant_lists_the_models_runs_a_tool_loop_and_asks_for_data() {
     let send = |messages: &[Value], more| {
         let body = json!({
             "model": model, "stream": true, "options": {"num_ctx": 8192}, "keep_alive": "-1s", "think": false,
-            "messages": messages, "tools": tools,
+            "messages": messages, "tools": tools, "temperature": 0,
         });
         let response = server.post(CHAT, &with(&body, more));
         assert_eq!(response.header("x-sconce-ignored"), Some("options.num_ctx"));
