@@ -69,6 +69,8 @@ def _single(text: str) -> float:
 def choices(chunks: list[Json]) -> str:
     """All that a reply says, without the parts that differ between two runs."""
     parts = [part for chunk in chunks for part in chunk.get("choices", [])]
+    # A stream that waits long, as for its model to load, sends chunks with nothing in them.
+    parts = [part for part in parts if any(value for key, value in part.items() if key != "index")]
     outputs = [chunk.get("response", chunk).get("output") for chunk in chunks[-1:]]
     text = json.dumps([sorted(parts, key=lambda part: part["index"]), outputs])
     return re.sub(r'"(id|call_id)": "[^"]*"', "", text)
