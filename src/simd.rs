@@ -26,21 +26,30 @@ pub trait Vectors: Simd {
         self.select_f32s(self.greater_than_f32s(x, zero), x, zero)
     }
 
+    /// `x`, or `most` where that is less. A NaN stays one, so that a broken model is noticed.
+    #[inline(always)]
+    fn at_most(self, x: Self::f32s, most: f32) -> Self::f32s {
+        let most = self.splat_f32s(most);
+        self.select_f32s(self.greater_than_f32s(x, most), most, x)
+    }
+
+    /// `x`, or `least` where that is more. A NaN stays one.
+    #[inline(always)]
+    fn at_least(self, x: Self::f32s, least: f32) -> Self::f32s {
+        let least = self.splat_f32s(least);
+        self.select_f32s(self.less_than_f32s(x, least), least, x)
+    }
+
     /// `e^x` to a relative error of 3e-7. It is exactly 0 below -80, which keeps slow subnormal
     /// numbers out of later products, and saturates at 88.
     #[inline(always)]
     fn exp(self, x: Self::f32s) -> Self::f32s {
-        self.exp_below_88(self.min_f32s(self.splat_f32s(88.0), x))
-    }
-
-    /// The same without the saturation, which on some instruction sets hides a NaN.
-    #[inline(always)]
-    fn exp_below_88(self, x: Self::f32s) -> Self::f32s {
         // With the bias of an exponent.
         const BIASED_ROUNDER: f32 = ROUNDER + 127.0;
         const LN_2_PARTS: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
         const TAYLOR: [f32; 6] = [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
 
+        let x = self.at_most(x, 88.0);
         let rounded = self.mad(x, self.splat_f32s(std::f32::consts::LOG2_E), self.splat_f32s(BIASED_ROUNDER));
         let power = self.sub_f32s(rounded, self.splat_f32s(BIASED_ROUNDER));
         let mut rest = x;
@@ -154,31 +163,38 @@ impl Vectors for Scalar128b {
     }
 }
 
+/// On x86, a minimum or a maximum gives its second operand if either is NaN.
 #[cfg(target_arch = "x86_64")]
-impl Vectors for pulp::x86::V3 {
-    #[inline(always)]
-    fn enable<R>(self, code: impl FnOnce() -> R) -> R {
-        self.vectorize(code)
-    }
+macro_rules! x86_vectors {
+    ($set:ty) => {
+        impl Vectors for $set {
+            #[inline(always)]
+            fn enable<R>(self, code: impl FnOnce() -> R) -> R {
+                self.vectorize(code)
+            }
 
-    #[inline(always)]
-    fn positive_part(self, x: Self::f32s) -> Self::f32s {
-        self.max_f32s(x, self.splat_f32s(0.0))
-    }
+            #[inline(always)]
+            fn positive_part(self, x: Self::f32s) -> Self::f32s {
+                self.max_f32s(x, self.splat_f32s(0.0))
+            }
+
+            #[inline(always)]
+            fn at_most(self, x: Self::f32s, most: f32) -> Self::f32s {
+                self.min_f32s(self.splat_f32s(most), x)
+            }
+
+            #[inline(always)]
+            fn at_least(self, x: Self::f32s, least: f32) -> Self::f32s {
+                self.max_f32s(self.splat_f32s(least), x)
+            }
+        }
+    };
 }
 
 #[cfg(target_arch = "x86_64")]
-impl Vectors for pulp::x86::V4 {
-    #[inline(always)]
-    fn enable<R>(self, code: impl FnOnce() -> R) -> R {
-        self.vectorize(code)
-    }
-
-    #[inline(always)]
-    fn positive_part(self, x: Self::f32s) -> Self::f32s {
-        self.max_f32s(x, self.splat_f32s(0.0))
-    }
-}
+x86_vectors!(pulp::x86::V3);
+#[cfg(target_arch = "x86_64")]
+x86_vectors!(pulp::x86::V4);
 
 #[cfg(target_arch = "aarch64")]
 impl Vectors for pulp::aarch64::Neon {
@@ -215,13 +231,13 @@ macro_rules! vectorized {
 /// elsewhere. It is for code outside the kernels, which no start-up check guards.
 macro_rules! with_vectors {
     (|$simd:ident| $code:expr) => {
-        'chosen: {
+        match () {
             #[cfg(target_arch = "x86_64")]
-            if let Some($simd) = pulp::x86::V3::try_new() {
-                break 'chosen $crate::simd::vectorized!($simd, $code);
+            () if let Some($simd) = pulp::x86::V3::try_new() => $crate::simd::vectorized!($simd, $code),
+            () => {
+                let $simd = pulp::Scalar128b;
+                $crate::simd::vectorized!($simd, $code)
             }
-            let $simd = pulp::Scalar128b;
-            $crate::simd::vectorized!($simd, $code)
         }
     };
 }

@@ -11,7 +11,7 @@ use sconce::internal::Level;
 use serde_json::{Value, json};
 
 use crate::process::{SMOLLM2, Server, configure, tiny};
-use crate::support::{COMPLETIONS, fixture, with};
+use crate::support::{CHAT, COMPLETIONS, data_url, fixture, image_file, showing, with};
 
 /// Compares the lines that `ask` gives on each level, with each set of flags, with the file of this name.
 fn check(name: &str, model: &Path, variants: &[&[&str]], ask: impl Fn(&Server) -> Vec<String>) {
@@ -33,16 +33,24 @@ fn check(name: &str, model: &Path, variants: &[&[&str]], ask: impl Fn(&Server) -
     }
 }
 
-/// A line for each choice: its tokens and their logprobs.
+/// A reply's tokens and their logprobs.
+fn line(server: &Server, route: &str, request: &Value) -> String {
+    let choice = server.generate(route, request).choices.remove(0);
+    format!("{:?} {:?}", choice.token_ids, Vec::from_iter(choice.logprobs.iter().flatten()))
+}
+
 fn replies(server: &Server, prompt: &Value, max_tokens: usize) -> Vec<String> {
     let request = json!({"prompt": prompt, "max_tokens": max_tokens, "ignore_eos": true, "seed": 7, "logprobs": 0,
                          "return_token_ids": true});
     let controls = json!({"temperature": 1.3, "top_p": 0.9, "min_p": 0.01, "repetition_penalty": 1.2});
-    let line = |request: Value| {
-        let choice = server.generate(COMPLETIONS, &request).choices.remove(0);
-        format!("{:?} {:?}", choice.token_ids, Vec::from_iter(choice.logprobs.iter().flatten()))
-    };
-    vec![line(with(&request, controls)), line(request)]
+    vec![line(server, COMPLETIONS, &with(&request, controls)), line(server, COMPLETIONS, &request)]
+}
+
+fn with_llama_samplers(server: &Server, prompt: &Value) -> String {
+    let request = json!({"prompt": prompt, "max_tokens": 12, "ignore_eos": true, "seed": 7, "logprobs": 0,
+                         "return_token_ids": true, "temperature": 1.3, "top_n_sigma": 2.5, "typical_p": 0.9,
+                         "xtc_probability": 0.5, "xtc_threshold": 0.05, "dry_multiplier": 0.8});
+    line(server, COMPLETIONS, &request)
 }
 
 fn check_tiny(names: &[&str], variants: &[&[&str]], prompt_len: u32) {
@@ -80,9 +88,19 @@ fn a_context_of_several_splits_in_either_cache() {
 
 #[test]
 fn a_quantized_gguf_file() {
-    check("quantized.gguf", &fixture("gguf/quantized.gguf"), &[&[]], |server| {
-        replies(server, &json!([5, 9, 14, 3, 7, 8]), 8)
+    let prompt = json!([5, 9, 14, 3, 7, 8]);
+    // Its layers are wide enough for super-blocks.
+    check("quantized.gguf", &fixture("gguf/quantized.gguf"), &[&[], &["--quantize", "q4"]], |server| {
+        [replies(server, &prompt, 8), vec![with_llama_samplers(server, &prompt)]].concat()
     });
+}
+
+#[test]
+fn images_in_each_format() {
+    let urls = ["stop.jpg", "house.png", "banner.webp"].map(|name| data_url(&image_file(name)));
+    let request =
+        with(&showing(&urls, "low", "What is it?"), json!({"max_tokens": 4, "return_token_ids": true}));
+    check("idefics3", &fixture("vision/idefics3"), &[&[]], |server| vec![line(server, CHAT, &request)]);
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn gated<S: Vectors>(simd: S, activation: Activation, x: S::f32s, factor: Option
     let activated = of_vector(simd, activation, x);
     let Some(mut factor) = factor else { return activated };
     if let Activation::Clamped { limit } = activation {
-        let clamped = simd.max_f32s(simd.splat_f32s(-limit), simd.min_f32s(simd.splat_f32s(limit), factor));
+        let clamped = simd.at_least(simd.at_most(factor, limit), -limit);
         factor = simd.add_f32s(clamped, simd.splat_f32s(1.0));
     }
     simd.mul_f32s(activated, factor)
@@ -41,7 +41,7 @@ fn of_vector<S: Vectors>(simd: S, activation: Activation, x: S::f32s) -> S::f32s
     match activation {
         Activation::Silu => times_sigmoid(simd, x, x),
         Activation::QuickGelu => quick_gelu(simd, x),
-        Activation::Clamped { limit } => quick_gelu(simd, simd.min_f32s(simd.splat_f32s(limit), x)),
+        Activation::Clamped { limit } => quick_gelu(simd, simd.at_most(x, limit)),
         Activation::GeluTanh => {
             // (1 + tanh(y)) / 2 is sigmoid(2y).
             const SLOPE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
@@ -66,7 +66,7 @@ fn quick_gelu<S: Vectors>(simd: S, x: S::f32s) -> S::f32s {
 
 #[inline(always)]
 fn relu<S: Vectors>(simd: S, x: S::f32s) -> S::f32s {
-    simd.max_f32s(simd.splat_f32s(0.0), x)
+    simd.at_least(x, 0.0)
 }
 
 #[inline(always)]

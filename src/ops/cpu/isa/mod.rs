@@ -182,7 +182,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
         lanes[0]
     }
 
-    /// Loads a vector of finite f16 numbers.
+    /// Loads a vector of f16 numbers.
     ///
     /// # Safety
     /// `source` must be valid for reading `LANES` elements.
@@ -193,7 +193,8 @@ pub trait Isa: Copy + Send + Sync + 'static {
         for (index, lane) in bytemuck::cast_slice_mut::<_, u32>(&mut bits).iter_mut().enumerate() {
             // SAFETY: `index` is below `LANES`.
             let half = u32::from(unsafe { source.add(index).read() }.to_bits());
-            *lane = (half & 0x8000) << 16 | (half & 0x7FFF) << 13;
+            let not_finite = if half & 0x7C00 == 0x7C00 { f32::INFINITY.to_bits() } else { 0 };
+            *lane = (half & 0x8000) << 16 | (half & 0x7FFF) << 13 | not_finite;
         }
         // The factor is the difference between the two formats' exponent biases.
         simd.mul_f32s(simd.transmute_f32s_u32s(bits[0]), simd.splat_f32s(f32::from_bits((127 + 112) << 23)))

@@ -127,8 +127,7 @@ impl<'a> Inputs<'a> {
                     simd.div_f32s(one, simd.add_f32s(one, simd.exp(simd.neg_f32s(*strength))))
                 }
                 Rule::Mamba2 { delta_limits: (least, most), .. } => {
-                    delta =
-                        simd.min_f32s(simd.splat_f32s(most), simd.max_f32s(simd.splat_f32s(least), delta));
+                    delta = simd.at_most(simd.at_least(delta, least), most);
                     delta
                 }
             };

@@ -82,5 +82,5 @@ pub fn softplus<S: Vectors>(simd: S, x: S::f32s) -> S::f32s {
     for power in [13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
         series = simd.mad(series, square, simd.splat_f32s(2.0 / power));
     }
-    simd.mad(series, ratio, simd.max_f32s(x, simd.splat_f32s(0.0)))
+    simd.mad(series, ratio, simd.at_least(x, 0.0))
 }

@@ -103,6 +103,23 @@ proptest! {
 }
 
 #[test]
+fn a_nan_comes_through_every_activation() {
+    let [gate, factor] =
+        [[f32::NAN, 1.0], [1.0, f32::NAN]].map(|row| Tensor::new(&[row], &Device::Cpu).unwrap());
+    for cpu in levels(1) {
+        for activation in Activation::ALL {
+            for result in [cpu.activate(&gate, activation), cpu.gated(&factor, activation)] {
+                assert!(
+                    f32::from_bits(bits(&result.unwrap())[0]).is_nan(),
+                    "{activation:?} on {}",
+                    cpu.level
+                );
+            }
+        }
+    }
+}
+
+#[test]
 fn every_level_passes_the_start_up_check() {
     for cpu in caches(2) {
         let level = cpu.level;

@@ -77,10 +77,8 @@ proptest! {
             prop_assert!(pieces.eq(bits(&expected)), "{}", whole.level);
             by_level.push((whole.level, bits(&expected)));
         }
-        // Levels differ only in whether they fuse a product with its sum, and not by their vectors' width.
-        let fuses = |level| level != Level::EmulatedAvx512 && (level != Level::Generic || cfg!(target_arch = "aarch64"));
         for (level, bits) in &by_level {
-            prop_assert!(by_level.iter().all(|other| fuses(other.0) != fuses(*level) || other.1 == *bits), "{level}");
+            prop_assert!(*bits == by_level[0].1, "{level}");
         }
     }
 
