@@ -2,24 +2,10 @@
 //!
 //! Their settings are tuned for its order, in which the temperature comes last.
 
+use super::params::Chain;
 use super::sampler::{Candidates, second_roll};
 use super::{BANNED, Filters, LARGEST_LOGIT, scan};
 use crate::text::TokenId;
-
-/// Each is absent when it is off.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Chain {
-    pub top_n_sigma: Option<f32>,
-    pub typical_p: Option<f32>,
-    pub xtc: Option<Xtc>,
-}
-
-/// "Exclude top choices": at times, drops all the tokens that reach a threshold but the least likely.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Xtc {
-    pub probability: f32,
-    pub threshold: f32,
-}
 
 /// What the chain leaves. The choices of a prompt share one, so XTC's coin is tossed only in the draw.
 pub struct Shortlist {
@@ -133,6 +119,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::sampling::Xtc;
 
     type Row = Vec<(TokenId, f64)>;
 

@@ -18,11 +18,10 @@ mod seed;
 mod tests;
 
 pub use arguments::{ProcessorArgs, ServedVocabulary};
-pub use chain::{Chain, Xtc};
 pub use detour::Detour;
 pub use healing::{Healing, MOST_HEALED_TOKENS};
 pub use logprobs::{Logprobs, Scored};
-pub use params::{Filters, NucleusDecay, Penalty, SamplingParams};
+pub use params::{Chain, Filters, NucleusDecay, Penalty, SamplingParams, Xtc};
 pub use pipeline::{Distribution, Pipeline};
 pub use processor::{Boxed, History, LogitsProcessor, Verdict};
 pub use processors::{Dry, DrySettings, ThinkingBudget};

@@ -1,6 +1,5 @@
 //! A request's sampling settings, checked and with their defaults filled in.
 
-use super::chain::Chain;
 use super::processor::Boxed;
 use super::processors::ThinkingBudget;
 use crate::grammar::Guide;
@@ -82,4 +81,19 @@ pub struct Filters {
 pub struct NucleusDecay {
     pub lambda: f32,
     pub omega: f32,
+}
+
+/// The filters that come from llama.cpp. Each is absent when it is off.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Chain {
+    pub top_n_sigma: Option<f32>,
+    pub typical_p: Option<f32>,
+    pub xtc: Option<Xtc>,
+}
+
+/// "Exclude top choices": at times, drops all the tokens that reach a threshold but the least likely.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Xtc {
+    pub probability: f32,
+    pub threshold: f32,
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::chain::{Chain, Shortlist};
+use super::chain::Shortlist;
 use super::logprobs::finite_highest;
 use super::nucleus::FactualNucleus;
+use super::params::Chain;
 use super::processor::Boxed;
 use super::processors::{
     AllowedTokens, BadWords, Bias, Counted, KeepsBans, MinLength, Repetition, Temperature, ThinkingBudget,
