@@ -19,7 +19,20 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
 import heavy_requests
-from calls import COMPLETIONS, KEY, Failed, Json, choices, free_port, memory, metrics, opened, post, read, verdict
+from calls import (
+    COMPLETIONS,
+    KEY,
+    Failed,
+    Json,
+    choices,
+    free_port,
+    memory,
+    metrics,
+    opened,
+    post,
+    read,
+    verdict,
+)
 from serving import Server, serving
 from soak_requests import request
 

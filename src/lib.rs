@@ -33,8 +33,6 @@
 //! Sconce::new().processor("no_stutter", |_| Ok(NoStutter)).run(["sconce", "serve"]);
 //! ```
 
-// `with_vectors!` has a choice to make only on x86.
-#![cfg_attr(not(target_arch = "x86_64"), allow(unused_labels))]
 #![cfg_attr(not(test), deny(clippy::disallowed_methods))]
 
 mod bom;

@@ -78,7 +78,8 @@ fn replies_keep_the_order_of_their_fields_and_each_is_described() {
         assert!(document.pointer(pointer).is_some(), "{pointer}");
     }
     let keys = |object: &Value| Vec::from_iter(object.as_object().unwrap().keys().cloned()).join(" ");
-    let envelope = "id object created model choices usage service_tier system_fingerprint kv_transfer_params";
+    let envelope =
+        "id object created model choices usage service_tier system_fingerprint seed kv_transfer_params";
     let (ending, prompt) = ("finish_reason stop_reason token_ids", "prompt_token_ids prompt_logprobs");
     let limit = json!({"max_tokens": 1});
     let completion = server.post(COMPLETIONS, &with(&limit, json!({"prompt": "a"}))).json();

@@ -58,8 +58,8 @@ fn one_bit_of_a_quantized_gguf_file_changes_it() {
 }
 
 #[test]
-fn kernels_quantization_and_the_type_of_the_cache_change_it_and_threads_and_the_size_of_the_cache_do_not() {
-    let levels = Level::available().into_iter().map(Kernels::Tuned).chain([Kernels::Portable]);
+fn portable_kernels_quantization_and_the_caches_type_change_it_and_threads_and_the_caches_size_do_not() {
+    let levels = [Kernels::Tuned(Level::available()[0]), Kernels::Portable].into_iter();
     let quantized = [(Quantization::Q8, 0), (Quantization::Q4, 0), (Quantization::Q4, 64)];
     let quantized = quantized.map(|(quantization, sample)| LoadOptions {
         quantization: Some(quantization),
@@ -73,6 +73,14 @@ fn kernels_quantization_and_the_type_of_the_cache_change_it_and_threads_and_the_
         assert!(seen.insert(own), "{options:?}");
         assert_eq!(digest(&path, &LoadOptions { blocks: Some(2), ..options }, 3), own);
     }
+}
+
+#[test]
+fn every_level_has_the_same() {
+    let on = |level| {
+        digest(&fixture("tiny/llama"), &LoadOptions { kernels: Kernels::Tuned(level), ..options() }, 1)
+    };
+    assert_eq!(HashSet::<_>::from_iter(Level::available().into_iter().map(on)).len(), 1);
 }
 
 #[test]
