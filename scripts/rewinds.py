@@ -67,9 +67,9 @@ MEASURING = (
         "An essay on {}\n\nIt is often said that",
         "Tell a long story for children about {}.",
     ],
-    "lighthouses, bicycles, the stars, cheese, forests, painting, owls, islands, coffee, snow, radios,"
-    " horses, caves, ships, music, mushrooms, mountains, letters, the wind, football, robots, apples,"
-    " museums, sleep, kites, cats, fishing, candles, airports, spiders, pottery, thunder",
+    "windmills, honey, the tide, pianos, meadows, knitting, foxes, harbours, soup, fog, telephones,"
+    " goats, tunnels, canoes, dancing, orchids, glaciers, stamps, the sun, tennis, magnets, pears,"
+    " theatres, dreams, balloons, dogs, camping, lanterns, markets, ants, weaving, rainbows",
 )
 
 

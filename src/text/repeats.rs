@@ -24,9 +24,8 @@ const THIRD_ROUND: usize = 48;
 /// With next to no letters, as in a rule or a row of zeros, it needs this many.
 const WORDLESS_REPEAT: usize = 256;
 
-/// A short repeat has this many bytes, or this many words.
+/// A short repeat has a few words, or this many bytes.
 const SHORT_REPEAT: usize = 32;
-const SHORT_REPEAT_WORDS: usize = 6;
 
 const SENTENCE_ENDS: &str = ".?!…。？！\n";
 const SYMBOLS: &str = "()[]{}<>=_|/\\#+$@&;`%\t";
@@ -191,10 +190,10 @@ impl Repeats {
         early.min_by_key(|&token| Reverse(self.openings[token])).map_or(0, |token| end - token)
     }
 
-    pub fn has_short_repeat(&self) -> bool {
+    pub fn has_short_repeat(&self, words: usize) -> bool {
         let openings = self.openings.iter().rev().take(self.repeated());
         self.repeat().bytes >= SHORT_REPEAT
-            || openings.filter(|&&opening| opening >= Opening::Word).count() >= SHORT_REPEAT_WORDS
+            || openings.filter(|&&opening| opening >= Opening::Word).count() >= words
     }
 
     fn repeat(&self) -> Tally {

@@ -8,7 +8,11 @@ use crate::text::OnLoop;
 
 /// For this many tokens after a loop, up to this many short repeats are rewound too.
 const WARY_TOKENS: usize = 256;
-const WARY_REWINDS: usize = 64;
+const WARY_REWINDS: usize = 128;
+/// The words of a short repeat. A model that keeps falling back is stopped a word sooner after so many rewinds.
+const MOST_WORDS: usize = 6;
+const FEWEST_WORDS: usize = 4;
+const REWINDS_PER_WORD: usize = 8;
 
 /// Each number counts the latest tokens.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,7 +45,8 @@ impl LoopBreaker {
             return Move::Hold(count);
         }
         if is_wary && self.rewinds_left > 0 {
-            if !repeats.has_short_repeat() {
+            let words = MOST_WORDS.saturating_sub((WARY_REWINDS - self.rewinds_left) / REWINDS_PER_WORD);
+            if !repeats.has_short_repeat(words.max(FEWEST_WORDS)) {
                 return Move::Hold(count);
             }
             self.rewinds_left -= 1;
