@@ -92,9 +92,8 @@ fn xtc_acts_on_free_text_and_leaves_answers_and_calls_alone() {
     assert_eq!([&short, &tools(short.clone())].map(|fields| quoted.chat(fields.clone()).text), ["x", "x"]);
 
     let arguments = json!({"city": "Köln"});
-    let calling = start(&format!(
-        "<tool_call>\n{{\"name\": \"note\", \"arguments\": {{\"city\": \"Köln\"}}}}\n</tool_call>"
-    ));
+    let calling =
+        start("<tool_call>\n{\"name\": \"note\", \"arguments\": {\"city\": \"Köln\"}}\n</tool_call>");
     let parameters = json!({"type": "object", "properties": {"city": {"type": "string"}}});
     let offer = json!([{"type": "function", "function": {"name": "note", "parameters": parameters}}]);
     let calls = calling.chat(with(&xtc, json!({"tools": offer, "tool_choice": "required"}))).calls;
