@@ -48,6 +48,11 @@ const BANNED: f32 = f32::NEG_INFINITY;
 /// Still finite once divided by the lowest temperature.
 const LARGEST_LOGIT: f32 = 1e30;
 
+/// Logits past the tokenizer's vocabulary are padding, which is never chosen and has no probability.
+pub fn ban_padding(logits: &mut [f32], vocab_size: usize) {
+    logits.get_mut(vocab_size..).unwrap_or_default().fill(BANNED);
+}
+
 /// Changes a logit, unless it is banned. No penalty, however large, turns into a ban or a NaN.
 fn adjust(logit: &mut f32, change: impl FnOnce(f64) -> f64) {
     if *logit != BANNED {

@@ -13,14 +13,14 @@ use super::processors::{
 use super::sampler::Candidates;
 use super::{
     BANNED, Detour, Filters, Healing, History, LogitsProcessor, Logprobs, Penalty, SamplingError,
-    SamplingParams, Verdict, scan,
+    SamplingParams, Verdict, ban_padding, scan,
 };
 use crate::grammar::Guide;
 use crate::text::{TextRules, TokenId};
 
 #[derive(Clone)]
 pub struct Pipeline {
-    /// Logits past the tokenizer's vocabulary are padding, which is never chosen.
+    /// The tokenizer's.
     vocab_size: usize,
     guide: Option<Guide>,
     alternatives: Option<usize>,
@@ -205,7 +205,7 @@ impl Pipeline {
         logits: &'a mut [f32],
         history: History,
     ) -> Result<Distribution<'a>, SamplingError> {
-        logits.get_mut(self.vocab_size..).unwrap_or_default().fill(BANNED);
+        ban_padding(logits, self.vocab_size);
         let mut chain = self.chain;
         if let Some(healing) = &self.healing {
             healing.mask(logits, self.guide.as_mut().map(Guide::allowed).transpose()?.as_ref());

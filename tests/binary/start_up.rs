@@ -167,7 +167,7 @@ fn flags_that_cannot_be_met_are_named() {
     fails(serve(folder.path()).arg("--chat-template").arg(empty), &["empty.jinja is empty"]);
     fails(serve(folder.path()).args(["--chat-template", "{% if %}"]), &["chat template is broken"]);
     fails(
-        serve(folder.path()).args(["--kernels", "portable", "--draft-model", "any"]),
+        serve(folder.path()).args(["--kernels", "portable", "--draft-model"]).arg(folder.path()),
         &["--draft-model", "tuned kernels"],
     );
 }

@@ -22,7 +22,7 @@ fn setup(script: Script) -> Setup {
 }
 
 fn ask(fields: Value) -> Value {
-    with(&with(&user("hi"), json!({"temperature": 0, "max_tokens": 200})), fields)
+    with(&with(&user("hi"), json!({"temperature": 0, "max_tokens": 200, "seed": 1})), fields)
 }
 
 fn tool(name: &str) -> Value {

@@ -130,7 +130,8 @@ fn the_utility_routes_describe_the_model_and_its_tokens() {
     assert!(card["created"].take().is_i64());
     assert_eq!(
         card,
-        json!({"id": "org/one", "object": "model", "created": null, "owned_by": "sconce", "root": "scripted", "parent": null, "max_model_len": 1024})
+        json!({"id": "org/one", "object": "model", "created": null, "owned_by": "sconce", "root": "scripted", "parent": null,
+               "max_model_len": 1024, "task": "generate", "loaded": true})
     );
     assert_eq!(server.post(COMPLETIONS, &json!({"prompt": "a", "model": "two"})).json()["model"], "org/one");
 

@@ -98,8 +98,9 @@ fn only_sequences_that_have_begun_have_a_copy_of_the_grammar_and_none_outlives_i
     let before = Arc::strong_count(&census.0);
     let fields = json!({"prompt": vec!["a"; 60], "n": 4, "max_tokens": 3, "logits_processors": ["census"]});
     assert_eq!(server.generate(COMPLETIONS, &with(&constrained(), fields)).choices.len(), 240);
-    // The request's own, those with a seat, and one prompt's forks.
+    // The request's own, those with a seat, and one prompt's forks. A processor may ask for a rewind, so each
+    // sequence also keeps the copy that it would go back to.
     let most = census.0.load(SeqCst) - before;
-    assert!((2..=1 + 8 + 4).contains(&most), "{most}");
+    assert!((2..=1 + 2 * (8 + 4)).contains(&most), "{most}");
     eventually(|| Arc::strong_count(&census.0) == before);
 }

@@ -43,6 +43,7 @@ fn every_described_route_exists_and_reads_every_described_field() {
             Some("input") => json!({"input": "hi"}),
             Some("tokens") => json!({"tokens": [1]}),
             Some(_) => user("hi"),
+            None if path == "/api/pull" => json!({"model": "scripted"}),
             None => json!({"prompt": "hi"}),
         };
         for (name, schema) in fields {

@@ -1,8 +1,10 @@
 //! Prompt forms, echo and logprobs.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
-use crate::model::{BOT, id, ids, letters, noisy, says};
+use crate::model::{BOT, LOGITS, id, ids, letters, noisy, says};
 use crate::server::{Server, Setup};
 use crate::support::{CHAT, COMPLETIONS, items, user, with};
 
@@ -12,7 +14,7 @@ fn a_completion_has_the_documented_shape() {
         .send(
             COMPLETIONS,
             &[("X-Request-Id", "x")],
-            br#"{"prompt": "a<|bot|>", "max_tokens": 1, "request_id": "y"}"#,
+            br#"{"prompt": "a<|bot|>", "max_tokens": 1, "request_id": "y", "seed": 5}"#,
         )
         .json();
     assert_eq!(reply["system_fingerprint"].take().as_str().unwrap().len(), 32);
@@ -23,7 +25,7 @@ fn a_completion_has_the_documented_shape() {
     assert_eq!(
         reply,
         json!({"id": "cmpl-x", "object": "text_completion", "created": null, "model": "scripted", "choices": [choice],
-                             "usage": usage, "service_tier": null, "system_fingerprint": null, "kv_transfer_params": null})
+                             "usage": usage, "service_tier": null, "system_fingerprint": null, "seed": 5, "kv_transfer_params": null})
     );
 }
 
@@ -240,4 +242,21 @@ fn a_small_request_cannot_ask_for_a_huge_report_of_its_prompt() {
     let body =
         json!({"prompt": vec![100; 1000], "n": 128, "echo": true, "max_tokens": 0, "prompt_logprobs": 20});
     Server::start(letters()).post(COMPLETIONS, &body).refuses("n", "2688000 prompt tokens and alternatives");
+}
+
+#[test]
+fn a_text_scores_as_it_was_generated_whatever_the_logits_past_the_vocabulary() {
+    let server = Server::start(Arc::new(|history| {
+        let mut logits = noisy(&["abcd"])(history);
+        logits[LOGITS - 1] = 99.0;
+        logits
+    }));
+    let ask = |fields| {
+        let body = with(&json!({"logprobs": 2, "echo": true, "seed": 1}), fields);
+        server.post(COMPLETIONS, &body).json()["choices"][0].take()
+    };
+    let written = ask(json!({"prompt": "a", "max_tokens": 6, "ignore_eos": true}));
+    let scored = ask(json!({"prompt": written["text"], "max_tokens": 0}));
+    assert_eq!(items(&written["logprobs"]["token_logprobs"]).count(), 7);
+    assert_eq!(scored["logprobs"], written["logprobs"]);
 }

@@ -10,7 +10,7 @@ use crate::engine::failure::contained;
 use crate::engine::request::{Event, Output, Search};
 use crate::engine::scheduler::DECODE_GAP;
 use crate::model::Best;
-use crate::sampling::{Distribution, Logprobs, SamplingError, SeededRng};
+use crate::sampling::{Distribution, Logprobs, SamplingError, SeededRng, ban_padding};
 use crate::text::TokenId;
 
 /// A row of the batch that wants logits.
@@ -68,13 +68,14 @@ impl Task {
     }
 
     /// Scores the prompt's next token, and returns true, unless this row is the prompt's last or later.
-    fn score_prompt(&mut self, position: usize, logits: &[f32]) -> Result<bool, SamplingError> {
+    fn score_prompt(&mut self, position: usize, logits: &mut [f32]) -> Result<bool, SamplingError> {
         let Some(mut reading) = self.reading.take() else { return Ok(false) };
         let Assignment { request, number, prompt } = &*self.assignment;
         if let Some((alternatives, &next)) =
             request.prompt_logprobs.zip(prompt.input.tokens().get(position + 1))
         {
-            reading.scores.push(Logprobs::new(logits, alternatives)?.score(next));
+            ban_padding(logits, request.text.tokenizer.vocab_size());
+            reading.scores.push(Logprobs::new(&*logits, alternatives)?.score(next));
             self.reading = Some(reading);
             return Ok(true);
         }
