@@ -1,6 +1,6 @@
 //! Chooses where a model runs, and on which kernels.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Result, bail, ensure};
 
@@ -67,10 +67,22 @@ pub fn on_device<W: OnDevice>(options: &LoadOptions, workers: &Arc<Workers>, wor
             );
         }
     };
-    let cpu = Cpu::new(level, Arc::clone(workers))?.with_cache(options.cache_type).checked()?;
+    let cpu = checked_cpu(level, options.cache_type, workers)?;
     let kernels = cpu.level().to_string();
     let fell_back_from = (cpu.level() != level).then(|| level.to_string());
     work.run(cpu, Placement { kernels, fell_back_from, gpu: None })
+}
+
+/// Kernels that have passed their check are not checked again for each model that loads.
+fn checked_cpu(level: Level, cache_type: CacheType, workers: &Arc<Workers>) -> Result<Cpu> {
+    static PASSED: Mutex<Vec<(Level, CacheType)>> = Mutex::new(Vec::new());
+    let passed = || PASSED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut cpu = Cpu::new(level, Arc::clone(workers))?.with_cache(cache_type);
+    if !passed().contains(&(level, cache_type)) {
+        cpu = cpu.checked()?;
+        passed().push((cpu.level(), cache_type));
+    }
+    Ok(cpu)
 }
 
 /// Runs `work` on these CUDA kernels if they pass their check, and otherwise on the portable ones.
