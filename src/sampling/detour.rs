@@ -1,4 +1,4 @@
-//! What a sequence has learned about a position that it was rewound to.
+//! What a sequence has learned from its rewinds, for its next token.
 
 use super::{BANNED, scan};
 use crate::text::TokenId;
@@ -9,14 +9,18 @@ pub struct Detour {
     pub avoided: Vec<TokenId>,
     /// There is no way on after these.
     pub banned: Vec<TokenId>,
+    /// A loop keeps coming back to these. Each loses `penalty` from its logit.
+    pub penalized: Vec<TokenId>,
+    pub penalty: f32,
 }
 
 impl Detour {
     pub(super) fn is_empty(&self) -> bool {
-        self.avoided.is_empty() && self.banned.is_empty()
+        self.avoided.is_empty() && self.banned.is_empty() && self.penalized.is_empty()
     }
 
-    pub(super) fn ban(&self, logits: &mut [f32]) {
+    pub(super) fn lower(&self, logits: &mut [f32]) {
+        self.penalized.iter().for_each(|&token| logits[token as usize] -= self.penalty);
         self.banned.iter().for_each(|&token| logits[token as usize] = BANNED);
     }
 

@@ -216,8 +216,11 @@ impl Pipeline {
             guide.favor_answer(logits, &allowed, self.temperature);
             guide.favor_closer(logits, self.temperature);
             scan::mask(logits, allowed.words());
-            // XTC would turn a likely answer, or a call's argument, into a wrong one.
+            // These two would turn a likely answer, or a call's argument, into a wrong one.
             chain.iter_mut().for_each(|chain| chain.xtc = chain.xtc.filter(|_| guide.is_free_text(&allowed)));
+            if !self.detour.penalized.is_empty() && !guide.is_free_text(&allowed) {
+                self.detour.penalized.clear();
+            }
         }
         let width = logits.len();
         let logprobs = self.alternatives.map(|count| Logprobs::new(logits.to_vec(), count)).transpose()?;
@@ -237,7 +240,7 @@ impl Pipeline {
         let with_minimum = !self.guide.as_ref().is_some_and(Guide::waives_minimum);
         let own =
             self.healing.as_ref().map(|healing| healing.tokens()[0] as usize).map(|own| (own, logits[own]));
-        self.detour.ban(logits);
+        self.detour.lower(logits);
         self.processors(with_minimum).for_each(|processor| processor.apply(logits, history));
         self.thinking.iter_mut().for_each(|thinking| thinking.apply(logits, history));
         // Bans are for the output, and this token is the prompt's.

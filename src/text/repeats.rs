@@ -4,6 +4,7 @@
 //! bytes, since a tokenizer may spell a script that it hardly knows letter by letter.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
@@ -171,6 +172,11 @@ impl Repeats {
     /// How many tokens it has read.
     pub fn tokens(&self) -> usize {
         self.count
+    }
+
+    /// The distinct ones among the latest `count` tokens.
+    pub fn distinct(&self, count: usize) -> Vec<TokenId> {
+        Vec::from_iter(BTreeSet::from_iter(self.ids.iter().rev().take(count).copied()))
     }
 
     /// How many of the latest tokens have occurred before, in that order.

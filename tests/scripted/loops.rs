@@ -61,6 +61,24 @@ fn a_rewind_lets_the_sentence_before_the_repeat_end_and_keeps_an_items_number() 
 }
 
 #[test]
+fn each_fall_back_into_a_loop_makes_the_words_that_were_used_less_likely() {
+    // Turned away, it writes `#` and starts again. Its way out lies inside a word, where no rewind goes.
+    let round = ids(&[ROUNDS[0]]);
+    let server = Server::start(Arc::new(move |history| {
+        let said = spoken(history).rsplit(|&token| token == id("#")).next().unwrap();
+        let next = (round[said.len() % round.len()], 10.0);
+        match said.last() {
+            Some(&last) if last == id("!") => row([(EOS, 9.0)]),
+            Some(&last) if last == id("g") => row([next, (id("!"), 8.4)]),
+            _ => row([next, (id("#"), 5.0)]),
+        }
+    }));
+    // The loop and seven short repeats, after which the penalty exceeds 1.6.
+    let expected = format!("{}{}So it g!", ROUNDS[0], "#".repeat(8));
+    assert_eq!(server.chat(json!({"on_loop": "rewind", "max_tokens": 400})).text, expected);
+}
+
+#[test]
 fn a_list_that_only_counts_on_and_prose_that_only_swaps_a_word_are_loops() {
     let counting = String::from_iter(
         (1..10).map(|item| format!("{item}. Bees are social insects that live in hives.\n")),

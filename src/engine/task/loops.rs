@@ -1,18 +1,19 @@
 //! What `on_loop: "rewind"` does about a repeat. A rewind does not undo what is known here.
 //!
 //! A model that is turned away from a loop tends to fall back into it a few words later. So for a while after
-//! one, a short repeat is enough for another rewind.
+//! one, a short repeat is enough for another rewind, and each of those makes the words that it has used less likely.
 
 use super::sequence::Sequence;
 use crate::text::OnLoop;
 
 /// For this many tokens after a loop, up to this many short repeats are rewound too.
 const WARY_TOKENS: usize = 256;
-const WARY_REWINDS: usize = 128;
-/// The words of a short repeat. A model that keeps falling back is stopped a word sooner after so many rewinds.
-const MOST_WORDS: usize = 6;
-const FEWEST_WORDS: usize = 4;
-const REWINDS_PER_WORD: usize = 8;
+const WARY_REWINDS: usize = 64;
+/// The words of a short repeat.
+const SHORT_WORDS: usize = 6;
+/// What the tokens that it has used lose from their logits, for each short repeat and at most.
+const PENALTY_STEP: f32 = 0.25;
+const MOST_PENALTY: f32 = 3.0;
 
 /// Each number counts the latest tokens.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,6 +34,16 @@ pub struct LoopBreaker {
 }
 
 impl LoopBreaker {
+    /// Makes the words that the model keeps falling back on less likely, for its next token.
+    pub fn penalize(&self, sequence: &mut Sequence) {
+        let is_wary = sequence.generated() < self.wary_until;
+        let Some(repeats) = sequence.transcript.repeats.as_ref().filter(|_| is_wary) else { return };
+        let relapses = WARY_REWINDS - self.rewinds_left;
+        let detour = &mut sequence.pipeline.detour;
+        detour.penalty = (relapses as f32 * PENALTY_STEP).min(MOST_PENALTY);
+        detour.penalized = repeats.distinct(WARY_TOKENS);
+    }
+
     pub fn next_move(&mut self, sequence: &Sequence) -> Move {
         let transcript = &sequence.transcript;
         let repeats = transcript.repeats.as_ref().filter(|_| transcript.rules().on_loop == OnLoop::Rewind);
@@ -45,8 +56,7 @@ impl LoopBreaker {
             return Move::Hold(count);
         }
         if is_wary && self.rewinds_left > 0 {
-            let words = MOST_WORDS.saturating_sub((WARY_REWINDS - self.rewinds_left) / REWINDS_PER_WORD);
-            if !repeats.has_short_repeat(words.max(FEWEST_WORDS)) {
+            if !repeats.has_short_repeat(SHORT_WORDS) {
                 return Move::Hold(count);
             }
             self.rewinds_left -= 1;

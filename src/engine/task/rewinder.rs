@@ -89,6 +89,7 @@ impl Rewinder {
         let sent = Vec::from_iter(self.held.drain(..self.held.len().saturating_sub(undecided)));
         self.credit = MOST_CREDIT.min(self.credit + CREDIT_PER_TOKEN * sent.len());
         self.detours = self.detours.split_off(&self.first_held(sequence));
+        self.loops.penalize(sequence);
         Ok(Some(sent))
     }
 
@@ -160,6 +161,7 @@ impl Rewinder {
         self.withdrawn = older.chain(self.withdrawn.drain(..)).chain([Withdrawal { text, cause }]).collect();
         self.detours.split_off(&(position + 1));
         sequence.pipeline.detour = self.detours.get(&position).cloned().unwrap_or_default();
+        self.loops.penalize(sequence);
         Ok(())
     }
 }
