@@ -136,8 +136,12 @@ impl Guide {
     /// `allowed` gave: free text may go on with most tokens, and may end.
     pub fn is_free_text(&mut self, allowed: &TokenMask) -> bool {
         let count: u32 = allowed.words().iter().map(|word| word.count_ones()).sum();
-        count as usize > self.vocabulary.tokenizer.vocab_size() / 2
-            && self.with_matcher(|matcher| Ok(matcher.is_before_reply() || matcher.is_match())) == Ok(true)
+        count as usize > self.vocabulary.tokenizer.vocab_size() / 2 && !self.is_midway()
+    }
+
+    /// Whether a call or a constrained answer is due or unfinished.
+    pub fn is_midway(&mut self) -> bool {
+        self.with_matcher(|matcher| Ok(matcher.is_before_reply() || matcher.is_match())) != Ok(true)
     }
 
     /// The keywords of its schemas that it does not enforce as they were written.

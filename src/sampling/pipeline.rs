@@ -155,6 +155,11 @@ impl Pipeline {
         self.guide.is_some()
     }
 
+    /// See [`Guide::is_midway`].
+    pub fn is_midway(&mut self) -> bool {
+        self.guide.as_mut().is_some_and(Guide::is_midway)
+    }
+
     /// Whether the grammar leaves one token, whatever the logits.
     pub fn is_forced(&mut self) -> bool {
         self.healing.is_none() && self.guide.as_mut().is_some_and(|guide| guide.forced().is_some())

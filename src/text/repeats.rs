@@ -25,8 +25,9 @@ const THIRD_ROUND: usize = 48;
 /// With next to no letters, as in a rule or a row of zeros, it needs this many.
 const WORDLESS_REPEAT: usize = 256;
 
-/// A short repeat has a few words, or this many bytes.
+/// A short repeat has this many bytes, or this many words.
 const SHORT_REPEAT: usize = 32;
+const SHORT_WORDS: usize = 6;
 
 const SENTENCE_ENDS: &str = ".?!…。？！\n";
 const SYMBOLS: &str = "()[]{}<>=_|/\\#+$@&;`%\t";
@@ -174,9 +175,11 @@ impl Repeats {
         self.count
     }
 
-    /// The distinct ones among the latest `count` tokens.
-    pub fn distinct(&self, count: usize) -> Vec<TokenId> {
-        Vec::from_iter(BTreeSet::from_iter(self.ids.iter().rev().take(count).copied()))
+    /// The distinct ones among the latest `count` tokens, but for markers and the symbols of tables and code.
+    pub fn prose_tokens(&self, count: usize) -> Vec<TokenId> {
+        let latest = self.ids.iter().zip(&self.tallies).rev().take(count);
+        let prose = latest.filter(|(_, tally)| tally.bytes > 0 && tally.symbols == 0);
+        Vec::from_iter(BTreeSet::from_iter(prose.map(|(&id, _)| id)))
     }
 
     /// How many of the latest tokens have occurred before, in that order.
@@ -196,10 +199,11 @@ impl Repeats {
         early.min_by_key(|&token| Reverse(self.openings[token])).map_or(0, |token| end - token)
     }
 
-    pub fn has_short_repeat(&self, words: usize) -> bool {
-        let openings = self.openings.iter().rev().take(self.repeated());
-        self.repeat().bytes >= SHORT_REPEAT
-            || openings.filter(|&&opening| opening >= Opening::Word).count() >= words
+    /// Whether it ends in a short repeat of prose.
+    pub fn has_short_repeat(&self) -> bool {
+        let (repeat, openings) = (self.repeat(), self.openings.iter().rev().take(self.repeated()));
+        let words = openings.filter(|&&opening| opening >= Opening::Word).count();
+        (repeat.bytes >= SHORT_REPEAT || words >= SHORT_WORDS) && repeat.is_prose(repeat.symbols)
     }
 
     fn repeat(&self) -> Tally {

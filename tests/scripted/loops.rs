@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::model::{self, EOS, Script, id, ids, row, spoken, wants};
 use crate::server::{Server, Setup};
@@ -62,20 +62,43 @@ fn a_rewind_lets_the_sentence_before_the_repeat_end_and_keeps_an_items_number() 
 
 #[test]
 fn each_fall_back_into_a_loop_makes_the_words_that_were_used_less_likely() {
-    // Turned away, it writes `#` and starts again. Its way out lies inside a word, where no rewind goes.
+    // Turned away, it writes `~` and starts again. Its way out lies inside a word, where no rewind goes.
     let round = ids(&[ROUNDS[0]]);
     let server = Server::start(Arc::new(move |history| {
-        let said = spoken(history).rsplit(|&token| token == id("#")).next().unwrap();
+        let said = spoken(history).rsplit(|&token| token == id("~")).next().unwrap();
         let next = (round[said.len() % round.len()], 10.0);
         match said.last() {
             Some(&last) if last == id("!") => row([(EOS, 9.0)]),
             Some(&last) if last == id("g") => row([next, (id("!"), 8.4)]),
-            _ => row([next, (id("#"), 5.0)]),
+            _ => row([next, (id("~"), 5.0)]),
         }
     }));
     // The loop and seven short repeats, after which the penalty exceeds 1.6.
-    let expected = format!("{}{}So it g!", ROUNDS[0], "#".repeat(8));
+    let expected = format!("{}{}So it g!", ROUNDS[0], "~".repeat(8));
     assert_eq!(server.chat(json!({"on_loop": "rewind", "max_tokens": 400})).text, expected);
+}
+
+#[test]
+fn after_a_loop_a_call_may_copy_the_text_and_code_may_repeat_itself() {
+    let arguments = json!({"text": ROUNDS[0]}).to_string();
+    let call = format!("<tool_call>\n{{\"name\": \"note\", \"arguments\": {arguments}}}\n</tool_call>");
+    let code = "assert_eq!(table.get(row, column), None);\n".repeat(2);
+    let (tokenizer, looping) = (model::tokenizer(), looper(ROUNDS[0]));
+    let rest = wants(&tokenizer, &format!("{}!\n{code}{call}\n{call}", ROUNDS[0]));
+    let script: Script =
+        Arc::new(
+            move |history| {
+                if spoken(history).contains(&id("!")) { rest(history) } else { looping(history) }
+            },
+        );
+    let server = Setup::new(script).flags(&["--tool-call-parser", "hermes"]).start();
+    let tools = json!([{"type": "function", "function": {"name": "note", "parameters": {"type": "object",
+                        "properties": {"text": {"type": "string"}}}}}]);
+    let choice = server
+        .chat(json!({"on_loop": "rewind", "max_tokens": 600, "tools": tools, "return_withdrawn": true}));
+    assert_eq!((choice.withdrawn.len(), choice.text.trim()), (1, format!("{}!\n{code}", ROUNDS[0]).trim()));
+    let calls = choice.calls.iter().map(|call| call.1.parse::<Value>().unwrap().to_string());
+    assert_eq!(Vec::from_iter(calls), [arguments.clone(), arguments]);
 }
 
 #[test]

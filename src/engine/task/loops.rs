@@ -4,13 +4,14 @@
 //! one, a short repeat is enough for another rewind, and each of those makes the words that it has used less likely.
 
 use super::sequence::Sequence;
+use crate::sampling::ThinkingBudget;
 use crate::text::OnLoop;
 
 /// For this many tokens after a loop, up to this many short repeats are rewound too.
 const WARY_TOKENS: usize = 256;
 const WARY_REWINDS: usize = 64;
-/// The words of a short repeat.
-const SHORT_WORDS: usize = 6;
+/// Another whole loop counts as this many, since it takes far longer to write.
+const REWINDS_PER_LOOP: usize = 8;
 /// What the tokens that it has used lose from their logits, for each short repeat and at most.
 const PENALTY_STEP: f32 = 0.25;
 const MOST_PENALTY: f32 = 3.0;
@@ -41,28 +42,31 @@ impl LoopBreaker {
         let relapses = WARY_REWINDS - self.rewinds_left;
         let detour = &mut sequence.pipeline.detour;
         detour.penalty = (relapses as f32 * PENALTY_STEP).min(MOST_PENALTY);
-        detour.penalized = repeats.distinct(WARY_TOKENS);
+        detour.penalized = repeats.prose_tokens(WARY_TOKENS);
     }
 
-    pub fn next_move(&mut self, sequence: &Sequence) -> Move {
+    pub fn next_move(&mut self, sequence: &mut Sequence) -> Move {
         let transcript = &sequence.transcript;
         let repeats = transcript.repeats.as_ref().filter(|_| transcript.rules().on_loop == OnLoop::Rewind);
         let Some(repeats) = repeats else { return Move::Hold(0) };
         let (count, is_wary) = (repeats.undecided(), sequence.generated() < self.wary_until);
-        let is_thinking = sequence.pipeline.thinking.as_ref().is_some_and(|thinking| thinking.is_thinking());
-        // The answer starts with a clean slate.
-        if !is_thinking && std::mem::take(&mut self.has_looped_in_reasoning) {
+        let [is_in_reasoning, is_thinking] = [ThinkingBudget::is_open, ThinkingBudget::is_thinking]
+            .map(|holds| sequence.pipeline.thinking.as_ref().is_some_and(holds));
+        // The answer starts with a clean slate, and reasoning that is being closed needs no more help.
+        if !is_thinking && (is_in_reasoning || self.has_looped_in_reasoning) {
             *self = Self::default();
             return Move::Hold(count);
         }
-        if is_wary && self.rewinds_left > 0 {
-            if !repeats.has_short_repeat(SHORT_WORDS) {
-                return Move::Hold(count);
-            }
-            self.rewinds_left -= 1;
+        let is_loop = repeats.is_loop();
+        // A call or a constrained answer may have to copy what came before it.
+        if is_wary
+            && self.rewinds_left > 0
+            && (is_loop || repeats.has_short_repeat() && !sequence.pipeline.is_midway())
+        {
+            self.rewinds_left = self.rewinds_left.saturating_sub(if is_loop { REWINDS_PER_LOOP } else { 1 });
             return Move::Rewind(count);
         }
-        if !repeats.is_loop() {
+        if !is_loop {
             return Move::Hold(count);
         }
         if self.has_looped_in_reasoning {

@@ -66,6 +66,11 @@ impl ThinkingBudget {
         self.budget.is_some() || self.deadline.is_some()
     }
 
+    /// Whether the reasoning has begun and has not been closed.
+    pub fn is_open(&self) -> bool {
+        self.state == State::Thinking
+    }
+
     /// Whether the model is reasoning, and is not being stopped.
     pub fn is_thinking(&self) -> bool {
         self.state == State::Thinking && !self.is_spent()
