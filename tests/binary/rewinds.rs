@@ -9,7 +9,7 @@ use crate::support::{COMPLETIONS, with};
 fn after_a_rewind_the_logits_are_those_of_a_fresh_request_with_the_same_tokens() {
     // Only four letters may be written, so that rewinds come often and cross blocks.
     let fields = json!({
-        "prompt": [65, 66, 67], "allowed_token_ids": [65, 66, 67, 68], "banned_strings": ["ab", "cdc", "dda", "bcca"],
+        "prompt": [65, 66, 67], "allowed_token_ids": [65, 66, 67, 68], "banned_strings": ["ab", "bd", "cdc", "dda", "bcca"],
         "max_tokens": 80, "n": 2, "seed": 3, "temperature": 5, "logprobs": 0,
         "return_token_ids": true, "return_withdrawn": true,
     });
