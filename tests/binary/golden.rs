@@ -16,7 +16,9 @@ use crate::support::{CHAT, COMPLETIONS, data_url, fixture, image_file, showing, 
 /// Compares the lines that `ask` gives on each level, with each set of flags, with the file of this name.
 fn check(name: &str, model: &Path, variants: &[&[&str]], ask: impl Fn(&Server) -> Vec<String>) {
     let file = fixture("golden").join(format!("{name}.txt"));
-    for (index, level) in Level::available().iter().map(Level::to_string).enumerate() {
+    // An emulator is slow, and is there for its own level. The kernels' tests compare that with `generic`.
+    let levels = if std::env::var_os("TEST_EMULATOR").is_some() { 1 } else { usize::MAX };
+    for (index, level) in Level::available().iter().take(levels).map(Level::to_string).enumerate() {
         let mut lines = Vec::new();
         for flags in variants {
             let common = ["--kernels", &level, "--threads", "2", "--kv-cache-size", "64MB"];
