@@ -12,8 +12,9 @@ use crate::generate::retrieval::{RetrievalModel, Signs};
 use crate::generate::task::ModelTask;
 use crate::model::{self, Folder, Footprint, Workers};
 
-/// A tokenizer with its tables for grammars, and a step's activations and logits.
-const WORKING_BYTES: u64 = 96 << 20;
+/// A tokenizer with its tables for grammars, and a step's activations and logits. The allocator takes seconds to
+/// return those of an unloaded model, and meanwhile the next one has its own, so this is twice their size.
+const WORKING_BYTES: u64 = 192 << 20;
 
 pub fn open_files(options: &ModelOptions, reach: Reach) -> Result<Opened> {
     let folder = locate(&options.source, reach)?;
