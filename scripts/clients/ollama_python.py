@@ -134,7 +134,7 @@ def check_errors(url: str) -> None:
     cases: list[tuple[Callable[[], object], int, str]] = [
         (lambda: reply(client, True, messages=hello, options={"top_p": 2}), 400, "`options.top_p`"),
         (lambda: reply(client, True, messages=ask("a " * 40_000)), 400, "context length"),
-        (lambda: reply(client, False, messages=hello, model="llama3.2"), 404, "/v1/models lists"),
+        (lambda: reply(client, False, messages=hello, model="llama3.2"), 404, "it has ibm-granite/"),
         (lambda: reply(connect(url, "wrong"), False, messages=hello), 401, "key"),
     ]
     for call, status, words in cases:
