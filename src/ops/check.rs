@@ -6,8 +6,8 @@ use candle_core::{Device, Tensor};
 use super::matrix::noise;
 use super::recurrence::Sample;
 use super::{
-    Activation, Angles, Attention, BLOCK_TOKENS, BlockId, CacheType, Greedy, Heads, Matrix, Norm, Ops,
-    Portable, Precision, Quantization, Run, SlotId, StateHeads, StateRun, Synthetic, Upload,
+    Activation, Angles, Attention, BLOCK_TOKENS, BlockId, CacheType, Fusion, Greedy, Heads, Matrix, Norm,
+    Ops, Portable, Precision, Quantization, Run, SlotId, StateHeads, StateRun, Synthetic, Upload,
 };
 
 /// A tensor of noise in [-2, 2).
@@ -47,15 +47,18 @@ impl Case {
         Self { inputs: 72, outputs: 410, heads, window: None, sequences: vec![(0, 1), (31, 3), (250, 13)] }
     }
 
-    /// The start-up case, and smaller ones for the kernels that a GPU has for wider heads and long prompts.
-    pub fn for_a_gpu() -> [Self; 5] {
-        let wide = |size| {
+    /// The start-up case, and smaller ones for the kernels that a GPU has for wider heads and layers, and long prompts.
+    pub fn for_a_gpu() -> Vec<Self> {
+        let with = |size, sequences: &[_]| {
             let heads = Heads { query: 2, key_value: 1, size };
-            Self { inputs: 8, outputs: 3, heads, window: Some(20), sequences: vec![(31, 3)] }
+            Self { inputs: 8, outputs: 3, heads, window: Some(100), sequences: sequences.to_vec() }
         };
-        let heads = Heads { query: 4, key_value: 2, size: 16 };
-        let long = Self { heads, window: Some(300), sequences: vec![(3, 1), (390, 41)], ..wide(16) };
-        [Self::start_up(), wide(128), wide(256), wide(512), long]
+        let wide_layer = Self { inputs: 2304, outputs: 40, ..with(16, &[(0, 2)]) };
+        // A long run widens a case's tolerance, so the short ones are apart from it.
+        let sizes = [128, 256, 512];
+        let short = sizes.map(|size| with(size, &[(if size == 512 { 130 } else { 31 }, 3)]));
+        let long = sizes.map(|size| with(size, &[(0, 64)]));
+        [&[Self::start_up(), with(16, &[(3, 1), (90, 71)]), wide_layer], &short[..], &long].concat()
     }
 
     /// One of an endless series, with every kind of head, window and sequence.
@@ -66,9 +69,11 @@ impl Case {
         let heads =
             Heads { query: key_value * (1 + below(10)), key_value, size: [24, 64, 80, 128, 256][below(5)] };
         let (inputs, outputs, window) =
-            (2 + 2 * below(600), 1 + below(300), [None, Some(1 + below(300))][below(2)]);
+            ([2, 8][below(2)] * (1 + below(600)), 1 + below(300), [None, Some(1 + below(300))][below(2)]);
+        // Now and then, more outputs than a GPU works on at once.
+        let (inputs, outputs) = if number % 20 == 19 { (2304, 2200 + outputs) } else { (inputs, outputs) };
         let sequences =
-            (0..=below(4)).map(|_| ([0, 31, 32, below(600)][below(4)], [1, 1 + below(60)][below(2)]));
+            (0..=below(4)).map(|_| ([0, 31, 32, below(600)][below(4)], [1, 1 + below(100)][below(2)]));
         Self { inputs, outputs, heads, window, sequences: sequences.collect() }
     }
 
@@ -191,7 +196,34 @@ impl Case {
                 ops.lookup(&weights, &Tensor::new(&[self.outputs as u32 - 1, 0], ops.device())?)?,
             ));
         }
+        results.extend(self.fusions(ops, &x, &norm(self.inputs)?)?);
         results.push(("linear logits".to_owned(), self.logits(ops, &x)?));
+        Ok(results)
+    }
+
+    /// A product with each kind of work around it, for one row, for a few, and for all.
+    fn fusions(&self, ops: &impl Ops, x: &Tensor, norm: &Norm) -> Result<Vec<(String, Tensor)>> {
+        let width = 2 * self.outputs.min(21);
+        let weights = ops
+            .load_linear(&Synthetic { precision: Precision::F32, rows: width, columns: self.inputs }, None)?;
+        // Small weights, since a gate multiplies the errors of its products.
+        let norm = Some(&Norm { weight: (&norm.weight * 0.25)?, ..*norm });
+        let bias = synthetic(1, width, 7, ops.device())?.get(0)?;
+        let mut results = Vec::new();
+        for rows in [1, 11, self.rows()].map(|rows| rows.min(self.rows())) {
+            let (x, stream) = (x.narrow(0, 0, rows)?, |width| synthetic(rows, width, 8, ops.device()));
+            let (whole, half) = (stream(width)?, stream(width / 2)?);
+            let gated =
+                |gate| Fusion { norm, bias: Some(&bias), gate: Some(gate), residual: Some((&half, 0.5)) };
+            for fusion in [
+                Fusion { norm, ..Fusion::default() },
+                Fusion { bias: Some(&bias), residual: Some((&whole, 0.5)), ..Fusion::default() },
+                gated(Activation::Silu),
+                gated(Activation::Sigmoid),
+            ] {
+                results.push(("linear (fused)".to_owned(), ops.fused_linear(&x, &weights, fusion)?));
+            }
+        }
         Ok(results)
     }
 

@@ -10,6 +10,7 @@ mod check;
 mod cpu;
 #[cfg(any(test, feature = "cuda"))]
 mod cuda;
+mod fusion;
 mod matrix;
 mod portable;
 mod portable_linear;
@@ -33,6 +34,7 @@ pub use cuda::Cuda;
 pub use cuda::Driver;
 #[cfg(test)]
 pub use cuda::tests::Host;
+pub use fusion::Fusion;
 pub use matrix::{Blocks, Matrix, Precision, Quantization, Synthetic, with_aligned};
 pub use portable::Portable;
 pub use recurrence::{
@@ -125,6 +127,11 @@ pub trait Ops: Send + 'static {
 
     /// `x` times the transposed matrix.
     fn linear(&self, x: &Tensor, weights: &Self::Linear) -> Result<Tensor>;
+
+    /// [`Ops::linear`] with the operations of `fusion` around it.
+    fn fused_linear(&self, x: &Tensor, weights: &Self::Linear, fusion: Fusion) -> Result<Tensor> {
+        fusion.around(self, x, |x| self.linear(x, weights))
+    }
 
     /// The products of several matrices of one shape, one below the other. Each in turn takes so many rows:
     /// those of `x`, or those that `picks` lists. Absent where that is no faster than one at a time.

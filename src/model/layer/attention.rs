@@ -8,7 +8,7 @@ use super::pass::Pass;
 use crate::model::config::LayerConfig;
 use crate::model::memory::Keys;
 use crate::model::nn::{Projection, Shape};
-use crate::ops::{Activation, Attention, Heads, Norm, Ops};
+use crate::ops::{Activation, Attention, Fusion, Heads, Norm, Ops};
 
 pub struct SelfAttention<O: Ops> {
     layer: usize,
@@ -47,8 +47,16 @@ impl<O: Ops> SelfAttention<O> {
         })
     }
 
-    pub fn forward(&self, pass: &mut Pass<O>, x: &Tensor, only: Option<&Tensor>) -> Result<Tensor> {
-        let (ops, projected) = (pass.ops, self.qkv_proj.apply(pass.ops, x)?);
+    /// Of `x` after `norm`.
+    pub fn forward(
+        &self,
+        pass: &mut Pass<O>,
+        x: &Tensor,
+        norm: Option<&Norm>,
+        only: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        let ops = pass.ops;
+        let projected = self.qkv_proj.apply_fused(ops, x, Fusion { norm, ..Fusion::default() })?;
         if !pass.config.names.gates_heads {
             return self.attend(pass, projected, only);
         }

@@ -4,8 +4,8 @@ use anyhow::Result;
 use candle_core::Tensor;
 
 use super::builder::Builder;
-use crate::model::nn::{Normalization, normalized};
-use crate::ops::Ops;
+use crate::model::nn::{Normalization, Projection, normalized};
+use crate::ops::{Fusion, Norm, Ops};
 
 /// A residual connection, with the norms that the family has around it.
 pub struct Branch {
@@ -27,6 +27,29 @@ impl Branch {
     /// What the branch is given of the stream `x`.
     pub fn input(&self, ops: &impl Ops, x: &Tensor) -> Result<Tensor> {
         normalized(&self.input_norm, ops, x)
+    }
+
+    /// As [`Branch::input`], but an RMS norm is left for the projection that follows to fuse.
+    pub fn input_and_norm(&self, ops: &impl Ops, x: &Tensor) -> Result<(Tensor, Option<&Norm>)> {
+        match self.input_norm.as_ref().and_then(Normalization::as_rms) {
+            Some(norm) => Ok((x.clone(), Some(norm))),
+            None => Ok((self.input(ops, x)?, None)),
+        }
+    }
+
+    /// As [`Branch::join`], for the update that `projection` makes of `inputs`.
+    pub fn join_projected<O: Ops>(
+        &self,
+        ops: &O,
+        x: &Tensor,
+        projection: &Projection<O>,
+        inputs: &Tensor,
+    ) -> Result<Tensor> {
+        if self.update_norm.is_some() {
+            return self.join(ops, x, &projection.apply(ops, inputs)?);
+        }
+        let fusion = Fusion { residual: Some((x, self.update_scale)), ..Fusion::default() };
+        normalized(&self.sum_norm, ops, &projection.apply_fused(ops, inputs, fusion)?)
     }
 
     /// The stream `x` once the branch's `update` is added.

@@ -3,9 +3,10 @@
 use anyhow::Result;
 use candle_core::Tensor;
 
+use super::branch::Branch;
 use super::builder::Builder;
 use crate::model::nn::{Projection, Shape};
-use crate::ops::{Activation, Ops, pick_rows};
+use crate::ops::{Activation, Fusion, Norm, Ops, pick_rows};
 
 pub struct Mlp<O: Ops> {
     /// Fused with the gate, if there is one.
@@ -50,7 +51,20 @@ impl<O: Ops> Mlp<O> {
     }
 
     pub fn forward(&self, ops: &O, x: &Tensor) -> Result<Tensor> {
-        self.down_proj.apply(ops, &self.activate(ops, &self.up_proj.apply(ops, x)?)?)
+        self.down_proj.apply(ops, &self.raise(ops, x, None)?)
+    }
+
+    /// The stream `x` once this has run on a branch of it.
+    pub fn forward_on(&self, branch: &Branch, ops: &O, x: &Tensor) -> Result<Tensor> {
+        let (input, norm) = branch.input_and_norm(ops, x)?;
+        branch.join_projected(ops, x, &self.down_proj, &self.raise(ops, &input, norm)?)
+    }
+
+    /// The activations, of `x` after `norm`.
+    fn raise(&self, ops: &O, x: &Tensor, norm: Option<&Norm>) -> Result<Tensor> {
+        let fusion = Fusion { norm, gate: self.is_gated.then_some(self.activation), ..Fusion::default() };
+        let raised = self.up_proj.apply_fused(ops, x, fusion)?;
+        if self.is_gated { Ok(raised) } else { ops.activate(&raised, self.activation) }
     }
 
     /// The results of MLPs of one kind, one below the other. Each in turn takes so many of the rows of `x`

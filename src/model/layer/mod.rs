@@ -88,15 +88,15 @@ impl<O: Ops> Layer<O> {
         let kept = |all: &Tensor| only.map_or_else(|| Ok(all.clone()), |rows| ops.select_rows(all, rows));
         let mut x = kept(x)?;
         if let Some((Mixing { branch, out_proj, .. }, mixed)) = self.mixing.as_ref().zip(mixed) {
-            x = branch.join(ops, &x, &out_proj.apply(ops, &kept(&mixed)?)?)?;
+            x = branch.join_projected(ops, &x, out_proj, &kept(&mixed)?)?;
         }
         if let Some((branch, mlp)) = &self.mlp {
-            let input = branch.input(ops, &x)?;
-            let update = match mlp {
-                FeedForward::Dense(mlp) => mlp.forward(ops, &input)?,
-                FeedForward::Experts(experts) => experts.forward(ops, &x, &input)?,
+            x = match mlp {
+                FeedForward::Dense(mlp) => mlp.forward_on(branch, ops, &x)?,
+                FeedForward::Experts(experts) => {
+                    branch.join(ops, &x, &experts.forward(ops, &x, &branch.input(ops, &x)?)?)?
+                }
             };
-            x = branch.join(ops, &x, &update)?;
         }
         if let Some((gate, all)) = self.embedding_gate.as_ref().zip(pass.layer_embeddings.as_ref()) {
             x = gate.forward(ops, &x, &kept(&all.get_on_dim(1, self.index)?.contiguous()?)?)?;
@@ -131,10 +131,12 @@ impl<O: Ops> Mixing<O> {
 
     /// What the mixer makes of the stream `x`, before the projection.
     fn mix(&self, pass: &mut Pass<O>, x: &Tensor, only: Option<&Tensor>) -> Result<Tensor> {
-        let input = self.branch.input(pass.ops, x)?;
         match &self.mixer {
-            Mixer::Attention(attention) => attention.forward(pass, &input, only),
-            Mixer::Recurrent(recurrent) => recurrent.forward(pass, &input),
+            Mixer::Attention(attention) => {
+                let (input, norm) = self.branch.input_and_norm(pass.ops, x)?;
+                attention.forward(pass, &input, norm, only)
+            }
+            Mixer::Recurrent(recurrent) => recurrent.forward(pass, &self.branch.input(pass.ops, x)?),
         }
     }
 }

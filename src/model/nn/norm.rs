@@ -29,6 +29,11 @@ impl Normalization {
         }
     }
 
+    /// Absent for a layer norm.
+    pub fn as_rms(&self) -> Option<&Norm> {
+        self.bias.is_none().then_some(&self.norm)
+    }
+
     /// The same, with its result multiplied by `scale`.
     pub fn scaled(self, scale: f32) -> Result<Self> {
         let scaled = |tensor: Tensor| tensor * f64::from(scale);

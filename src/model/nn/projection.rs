@@ -6,7 +6,7 @@ use anyhow::Result;
 use candle_core::Tensor;
 
 use super::observer::Probe;
-use crate::ops::Ops;
+use crate::ops::{Fusion, Ops};
 
 pub struct Projection<O: Ops> {
     pub(super) weights: Linear<O>,
@@ -21,14 +21,16 @@ pub(super) enum Linear<O: Ops> {
 
 impl<O: Ops> Projection<O> {
     pub fn apply(&self, ops: &O, x: &Tensor) -> Result<Tensor> {
-        let product = match &self.weights {
-            Linear::Loaded(weights) => ops.linear(x, weights)?,
-            Linear::Observed(probe) => probe.linear(ops, x)?,
-        };
-        Ok(match &self.bias {
-            Some(bias) => ops.add_scaled(&product, bias, 1.0)?,
-            None => product,
-        })
+        self.apply_fused(ops, x, Fusion::default())
+    }
+
+    /// The bias is its own, whatever `fusion` has.
+    pub fn apply_fused(&self, ops: &O, x: &Tensor, fusion: Fusion) -> Result<Tensor> {
+        let fusion = Fusion { bias: self.bias.as_ref(), ..fusion };
+        match &self.weights {
+            Linear::Loaded(weights) => ops.fused_linear(x, weights, fusion),
+            Linear::Observed(probe) => fusion.around(ops, x, |x| probe.linear(ops, x)),
+        }
     }
 
     /// As [`Ops::grouped_linear`], for projections of one kind. Absent for probes too.

@@ -51,7 +51,7 @@ fn every_checkpoint_matches_transformers() {
 fn every_gguf_architecture_and_block_type_matches_transformers() {
     for (path, reference) in gguf_files() {
         let (folder, cuda) =
-            (locate(path.to_str().unwrap()).unwrap(), Cuda::with_small_slices(Host::default()));
+            (locate(path.to_str().unwrap()).unwrap(), Cuda::with_early_long_runs(Host::default()));
         let logits = logits_of(load_with(cuda, &folder, &small_cache(), 10 * GIB).unwrap(), &reference, 27);
         let rows = logits.chunks(reference.logits[0].len()).zip(&reference.logits);
         let errors = Vec::from_iter(rows.map(|(ours, theirs)| largest_gap(ours, theirs)));
@@ -84,7 +84,7 @@ fn every_vision_tower_matches_the_portable_operations() {
 }
 
 #[test]
-fn a_mixed_step_has_one_upload_and_one_download() {
+fn a_mixed_step_has_one_upload_and_downloads_only_its_logits() {
     for name in ["qwen3", "gemma3", "gpt2"] {
         let host = Host::default();
         let log = Arc::clone(&host.log);
@@ -104,13 +104,26 @@ fn a_mixed_step_has_one_upload_and_one_download() {
             model.logits_or_best(0, Greedy { rows: &[true, false, true], tokens }, &mut logits).unwrap();
         let transfers =
             Vec::from_iter(log.lock().unwrap().iter().filter(|entry| entry.ends_with("load")).cloned());
-        assert_eq!(transfers, ["upload", "download"], "{name}");
+        // The best tokens, and the one row that is not greedy.
+        assert_eq!(transfers, ["upload", "download", "download"], "{name}");
 
         model.logits(0, &mut logits).unwrap();
         let highest = logits.chunks(tokens).map(|row| row.iter().copied().fold(f32::MIN, f32::max));
         let expected = highest.zip([true, false, true]).map(|(logit, is_greedy)| is_greedy.then_some(logit));
         assert!(bests.iter().map(|best| best.map(|best| best.logit)).eq(expected), "{name}");
     }
+}
+
+#[test]
+fn a_dense_layer_decodes_in_seven_launches() {
+    let host = Host::default();
+    let log = Arc::clone(&host.log);
+    let mut model = load_on(host, &tiny("qwen2"), &small_cache(), 10 * GIB).unwrap();
+    let rows = vec![Row { input: Input::Token(3), wants_logits: true }];
+    model.forward(&[Span { start: 0, rows, place: Place::of(&[0]) }]).unwrap();
+    let layer = ["linear_8", "rotary", "write_cache", "attend_64", "linear_8", "linear_8", "linear_8"];
+    let expected = [&["upload", "copy_words", "look_up"], &layer[..], &layer[..2]].concat();
+    assert_eq!(log.lock().unwrap()[..expected.len()], expected);
 }
 
 #[test]
@@ -144,7 +157,7 @@ fn the_cache_takes_what_the_share_leaves_of_the_free_memory() {
 
 #[test]
 fn kernels_that_fail_the_start_up_check_give_way_to_the_portable_ones() {
-    for skipped in [None, Some("write_cache"), Some("gather_logits"), Some("gather_context")] {
+    for skipped in [None, Some("write_cache"), Some("find_best"), Some("attend_long_64")] {
         let expected = if skipped.is_some() { "portable" } else { "cuda" };
         let (cuda, options) = (Cuda::new(Host { skipped, ..Host::default() }), small_cache());
         let loading = Loading::new(&Folder::new(tiny("llama")), &options).unwrap();

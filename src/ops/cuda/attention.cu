@@ -1,186 +1,155 @@
-// Attention over the paged cache, and the writes to it.
-//
-// The cache is words of two bf16 elements. A page is one block's tokens for one layer and key head:
-// the keys as (word, token) and then the values as (token, word), so that a warp reads either in
-// whole lines. A *line* is one query head of one row; an *item* is up to LINES lines of a sequence
-// that share a key head. `plan.rs` makes the items.
+// Attention for runs of a few rows, which is bound by reading the cache. Many warps share an item's context.
 
-constexpr unsigned BLOCK_TOKENS = WARP;
+// The most in an item.
 constexpr unsigned LINES = 8;
-
-struct Shape {
-    unsigned query_heads, key_heads, head_size, layers, layer;
-
-    __device__ unsigned group() const { return query_heads / key_heads; }
-
-    __device__ size_t row_width() const { return (size_t)(query_heads + 2 * key_heads) * head_size; }
-
-    __device__ size_t page(unsigned block, unsigned head) const {
-        return (((size_t)block * layers + layer) * key_heads + head) * BLOCK_TOKENS * head_size;
-    }
-};
-
-struct Item {
-    // The run's first row in the batch, that row's position, and where its blocks are listed.
-    unsigned first_row, start, table;
-    // The position after the run's last row.
-    unsigned end;
-    // Counted through the run's rows, and within each through the heads of the group.
-    unsigned first_line, lines;
-
-    // Of one of its lines: the row within the run, and the query head.
-    __device__ unsigned row(unsigned line, Shape shape) const { return (first_line + line) / shape.group(); }
-    __device__ unsigned head(unsigned line, unsigned key_head, Shape shape) const {
-        return key_head * shape.group() + (first_line + line) % shape.group();
-    }
-
-    // Where that line's result starts.
-    __device__ size_t output(unsigned line, unsigned key_head, Shape shape) const {
-        return ((size_t)(first_row + row(line, shape)) * shape.query_heads + head(line, key_head, shape)) * shape.head_size;
-    }
-};
-
-// A block for each row. `slots` has each row's KV block and its slot there.
-extern "C" __global__ void write_cache(const float* qkv, const unsigned* slots, unsigned* cache, Shape shape) {
-    const unsigned words = shape.head_size / 2, block = slots[2 * blockIdx.x], slot = slots[2 * blockIdx.x + 1];
-    const float* keys = qkv + blockIdx.x * shape.row_width() + shape.query_heads * shape.head_size;
-    const float* values = keys + shape.key_heads * shape.head_size;
-    for (unsigned index = threadIdx.x; index < shape.key_heads * words; index += blockDim.x) {
-        unsigned* page = cache + shape.page(block, index / words);
-        const unsigned word = index % words;
-        page[word * BLOCK_TOKENS + slot] = pack(keys[2 * index], keys[2 * index + 1]);
-        page[(BLOCK_TOKENS + slot) * words + word] = pack(values[2 * index], values[2 * index + 1]);
-    }
-}
-
-struct Context {
-    float scale;
-    // How many of the latest tokens a token sees, itself included.
-    unsigned window;
-    // Otherwise a token also sees the later ones of its run.
-    unsigned is_causal;
-    // Rows may hold only their queries.
-    unsigned row_width;
-};
-
-__device__ unsigned first_visible(unsigned position, Context context) {
-    return position < context.window ? 0 : position + 1 - context.window;
-}
 
 // Where a line's partial results start, for a block whose item and key head are its x and y.
 __device__ size_t parts_of(unsigned line, unsigned splits, Shape shape) {
     return (((size_t)blockIdx.x * gridDim.y + blockIdx.y) * LINES + line) * splits * (shape.head_size + 2);
 }
 
-// One warp for each item, key head and split of the context; each lane holds WORDS words of a head.
+// The tensor cores take bf16, so a float goes in as two numbers whose sum is within 2^-16 of it.
+struct Halves {
+    unsigned leading, rest;
+
+    __device__ Halves(float first, float second) {
+        leading = round_pair(first, second);
+        rest = round_pair(first - earlier(leading), second - later(leading));
+    }
+};
+
+// A block for each item, key head and split of the context, whose pages its warps take in turn. A quad has
+// one line, and its two vectors are that line's `Halves`.
+//
 // With one split, `out` gets each head's result. With more it gets, for each line and split, the
 // weighted sums and then the softmax's highest score and total, which `merge_splits` joins.
-template <unsigned WORDS>
+template <unsigned LARGEST_HEAD>
 __device__ void attend(const float* qkv, const Item* items, const unsigned* tables, const unsigned* cache, float* out,
                        const float* sinks, Shape shape, Context context) {
-    __shared__ float queries[LINES][2 * WARP * WORDS];
-    __shared__ float weights[LINES][BLOCK_TOKENS];
+    constexpr unsigned CHUNKS = LARGEST_HEAD / 64;
+    // As `KERNELS` in `plan.rs` has them.
+    constexpr unsigned MAX_WARPS = CHUNKS == 1 ? 8 : 16 / CHUNKS;
+    // First the queries, as the two `Halves` of each word, and in the end each warp's sums.
+    __shared__ unsigned shared[MAX_WARPS][LINES][LARGEST_HEAD + 4];
+    __shared__ float highests[MAX_WARPS][LINES], totals[MAX_WARPS][LINES];
+    await_inputs();
     const Item item = items[blockIdx.x];
-    const unsigned lane = threadIdx.x, head = blockIdx.y, split = blockIdx.z, splits = gridDim.z;
-    const unsigned size = shape.head_size, words = size / 2;
-    auto row_of = [&](unsigned line) { return item.row(line, shape); };
-    auto end_of = [&](unsigned line) { return context.is_causal ? item.start + row_of(line) + 1 : item.end; };
-    auto head_of = [&](unsigned line) { return item.head(line, head, shape); };
+    const unsigned warp = threadIdx.x / WARP, warps = blockDim.x / WARP, quad = threadIdx.x % WARP / 4, lane = threadIdx.x % 4;
+    const unsigned head = blockIdx.y, split = blockIdx.z, splits = gridDim.z, size = shape.head_size;
 
-    for (unsigned line = 0; line < item.lines; line++) {
-        const float* query = qkv + (item.first_row + row_of(line)) * (size_t)context.row_width + head_of(line) * size;
-        for (unsigned index = lane; index < size; index += WARP) queries[line][index] = query[index] * context.scale;
+    for (unsigned line = warp; line < LINES; line += warps) {
+        const float* query = qkv + item.query(line, head, shape, context);
+        UNROLLED(chunk, CHUNKS) {
+            const unsigned word = chunk * WARP + threadIdx.x % WARP;
+            auto element = [&](unsigned index) { return line < item.lines && index < size ? query[index] * context.scale : 0.0f; };
+            const Halves halves(element(2 * word), element(2 * word + 1));
+            shared[0][line][word] = halves.leading;
+            shared[1][line][word] = halves.rest;
+        }
     }
     __syncthreads();
 
-    const unsigned begin = first_visible(item.start + row_of(0), context), end = end_of(item.lines - 1);
-    const unsigned first_block = begin / BLOCK_TOKENS, blocks = (end - 1) / BLOCK_TOKENS + 1 - first_block;
-    const unsigned share = (blocks + splits - 1) / splits;
-
-    // `totals` holds only this lane's tokens until the end.
-    float sums[LINES][2 * WORDS] = {}, totals[LINES] = {}, highest[LINES];
-    UNROLLED(line, LINES) highest[line] = LOWEST;
-    // A head's sink counts as one more token of the first split, which has no value.
-    UNROLLED(line, LINES) if (sinks && split == 0 && line < item.lines) {
-        highest[line] = sinks[head_of(line)];
-        totals[line] = lane == 0 ? 1.0f : 0.0f;
-    }
-
-    for (unsigned index = split * share; index < smaller(blocks, (split + 1) * share); index++) {
-        const unsigned first_token = (first_block + index) * BLOCK_TOKENS, token = first_token + lane;
-        const unsigned* page = cache + shape.page(tables[item.table + first_block + index], head);
-
-        // A lane scores one token. The scores of unwritten slots are garbage, and go unused.
-        float scores[LINES] = {};
-#pragma unroll 8
-        for (unsigned word = 0; word < words; word++) {
-            const unsigned key = page[word * BLOCK_TOKENS + lane];
-            UNROLLED(line, LINES) if (line < item.lines) {
-                scores[line] += queries[line][2 * word] * earlier(key) + queries[line][2 * word + 1] * later(key);
-            }
+    const unsigned first_block = item.begin_of(0, shape, context) / BLOCK_TOKENS, end = item.end_of(item.lines - 1, shape, context);
+    const unsigned own_begin = item.begin_of(quad, shape, context), own_end = quad < item.lines ? item.end_of(quad, shape, context) : 0;
+    // `total` holds only this lane's tokens until the end.
+    float sums[CHUNKS][16] = {}, total = 0.0f, highest = LOWEST;
+    for (unsigned block = first_block + split * warps + warp; block * BLOCK_TOKENS < end; block += splits * warps) {
+        const Page page{cache + shape.page(tables[item.table + block], head), size / 2, end - block * BLOCK_TOKENS};
+        uint4 values[8];
+        auto load_values = [&](unsigned chunk) { UNROLLED(token, 8) values[token] = page.value(8 * lane + token, 32 * chunk + 4 * quad); };
+        Scores scores;
+        UNROLLED(chunk, CHUNKS) {
+            uint4 keys[8];
+            unsigned queries[2][8];
+            UNROLLED(index, 8) keys[index] = page.keys(32 * chunk + 4 * index + lane, 4 * quad);
+            // The first values are under way together with the keys.
+            if (chunk == 0) load_values(0);
+            UNROLLED(half, 2) UNROLLED(index, 8) queries[half][index] = shared[half][quad][32 * chunk + 4 * index + lane];
+            scores.add(queries, keys);
         }
-        UNROLLED(line, LINES) if (line < item.lines) {
-            const bool is_visible = first_visible(item.start + row_of(line), context) <= token && token < end_of(line);
-            const float raised = fmaxf(highest[line], warp_max(is_visible ? scores[line] : LOWEST));
-            const float factor = expf(highest[line] - raised), weight = is_visible ? expf(scores[line] - raised) : 0.0f;
-            UNROLLED(element, 2 * WORDS) sums[line][element] *= factor;
-            totals[line] = totals[line] * factor + weight;
-            highest[line] = raised;
-            weights[line][lane] = weight;
-        }
-        __syncthreads();
+        const unsigned first_token = block * BLOCK_TOKENS + 8 * lane;
+        auto score = [&](unsigned token) { return scores.of(0, token) + scores.of(1, token); };
+        auto is_visible = [&](unsigned token) { return own_begin <= first_token + token && first_token + token < own_end; };
 
-        // A lane sums its words of each value. Unwritten slots may hold anything, so they are not read.
-        const unsigned slots = smaller(end - first_token, BLOCK_TOKENS);
-#pragma unroll 8
-        for (unsigned slot = 0; slot < slots; slot++) {
-            UNROLLED(part, WORDS) if (part * WARP + lane < words) {
-                const unsigned value = page[(BLOCK_TOKENS + slot) * words + part * WARP + lane];
-                UNROLLED(line, LINES) if (line < item.lines) {
-                    sums[line][2 * part] += weights[line][slot] * earlier(value);
-                    sums[line][2 * part + 1] += weights[line][slot] * later(value);
+        float raised = highest;
+        UNROLLED(token, 8) raised = fmaxf(raised, is_visible(token) ? score(token) : LOWEST);
+        raised = quad_max(raised);
+        const float factor = expf(highest - raised);
+        highest = raised;
+        total *= factor;
+        unsigned weights[2][4];
+        UNROLLED(pair, 4) {
+            auto weight = [&](unsigned token) { return is_visible(token) ? expf(score(token) - highest) : 0.0f; };
+            const float first = weight(2 * pair), second = weight(2 * pair + 1);
+            const Halves halves(first, second);
+            total += first + second;
+            weights[0][pair] = halves.leading;
+            weights[1][pair] = halves.rest;
+        }
+
+        UNROLLED(chunk, CHUNKS) {
+            if (chunk > 0) load_values(chunk);
+            UNROLLED(element, 8) {
+                float tile[4] = {};
+                add_values(tile, weights, values, element);
+                UNROLLED(half, 2) {
+                    float& sum = sums[chunk][8 * half + element];
+                    sum = sum * factor + tile[half] + tile[2 + half];
                 }
             }
         }
-        __syncthreads();
     }
+    total = quad_sum(total);
+    __syncthreads();
+    UNROLLED(chunk, CHUNKS) UNROLLED(index, 16) shared[warp][quad][64 * chunk + 16 * lane + index] = __float_as_uint(sums[chunk][index]);
+    if (lane == 0) {
+        highests[warp][quad] = highest;
+        totals[warp][quad] = total;
+    }
+    __syncthreads();
 
-    UNROLLED(line, LINES) if (line < item.lines) {
-        const float total = warp_sum(totals[line]), scale = splits == 1 ? 1.0f / total : 1.0f;
-        float* result = out + (splits == 1 ? item.output(line, head, shape) : parts_of(line, splits, shape) + split * (size + 2));
-        UNROLLED(element, 2 * WORDS) {
-            const unsigned index = 2 * (element / 2 * WARP + lane) + element % 2;
-            if (index < size) result[index] = sums[line][element] * scale;
+    for (unsigned index = threadIdx.x; index < item.lines * size; index += blockDim.x) {
+        const unsigned line = index / size, element = index % size;
+        // A head's sink counts as one more token of the first split, which has no value.
+        const bool has_sink = sinks && split == 0;
+        const float sink = has_sink ? sinks[item.head(line, head, shape)] : LOWEST;
+        float highest = sink, sum = 0.0f;
+        for (unsigned other = 0; other < warps; other++) highest = fmaxf(highest, highests[other][line]);
+        float total = has_sink ? expf(sink - highest) : 0.0f;
+        for (unsigned other = 0; other < warps; other++) {
+            const float factor = expf(highests[other][line] - highest);
+            sum += factor * __uint_as_float(shared[other][line][element]);
+            total += factor * totals[other][line];
         }
-        if (splits > 1 && lane == 0) {
-            result[size] = highest[line];
-            result[size + 1] = total;
+        if (splits == 1) {
+            out[item.output(line, head, shape) + element] = sum / total;
+            continue;
+        }
+        float* part = out + parts_of(line, splits, shape) + split * (size + 2);
+        part[element] = sum;
+        if (element == 0) {
+            part[size] = highest;
+            part[size + 1] = total;
         }
     }
 }
 
-#define ATTEND(LARGEST_HEAD)                                                                                      \
-    extern "C" __global__ void attend_##LARGEST_HEAD(const float* qkv, const Item* items, const unsigned* tables, \
-                                                     const unsigned* cache, float* out, const float* sinks,       \
-                                                     Shape shape, Context context) {                              \
-        attend<LARGEST_HEAD / (2 * WARP)>(qkv, items, tables, cache, out, sinks, shape, context);                 \
-    }
-ATTEND(64)
-ATTEND(128)
-ATTEND(256)
-ATTEND(512)
+ATTENTION_KERNELS(attend)
 
 // A block for each item, key head and line.
 extern "C" __global__ void merge_splits(const float* parts, const Item* items, float* out, Shape shape, unsigned splits) {
+    await_inputs();
     const Item item = items[blockIdx.x];
     const unsigned line = blockIdx.z, size = shape.head_size, stride = size + 2;
     if (line >= item.lines) return;
     parts += parts_of(line, splits, shape);
     out += item.output(line, blockIdx.y, shape);
     float highest = LOWEST;
+#pragma unroll 8
     for (unsigned split = 0; split < splits; split++) highest = fmaxf(highest, parts[split * stride + size]);
     for (unsigned index = threadIdx.x; index < size; index += blockDim.x) {
         float sum = 0.0f, total = 0.0f;
+#pragma unroll 8
         for (unsigned split = 0; split < splits; split++) {
             const float* part = parts + split * stride;
             const float factor = expf(part[size] - highest);

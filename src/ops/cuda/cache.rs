@@ -3,19 +3,15 @@
 use anyhow::{Context, Result};
 use candle_core::{DType, Tensor};
 
-use super::plan::LongRun;
+use super::plan::Kernels;
 use super::runtime::Runtime;
 use crate::ops::{BLOCK_TOKENS, BlockId, Heads, Run};
-
-/// The largest head of each attention kernel.
-const KERNELS: [(usize, &str); 4] =
-    [(64, "attend_64"), (128, "attend_128"), (256, "attend_256"), (512, "attend_512")];
 
 pub struct Cache {
     pub(super) heads: Heads,
     pub(super) layers: usize,
-    pub(super) kernel: &'static str,
-    /// A row of words for each block; see `attention.cu`.
+    pub(super) kernels: Kernels,
+    /// A row of words for each block; see `pages.cu`.
     pub(super) blocks: Tensor,
     pub(super) staged: Option<Staged>,
 }
@@ -25,26 +21,20 @@ pub(super) struct Staged {
     /// What it was made for: each run's positions and blocks.
     pub runs: Vec<(std::ops::Range<usize>, Vec<BlockId>)>,
     pub splits: usize,
-    pub long_runs: Vec<LongRun>,
+    pub warps: usize,
     pub slots: Tensor,
-    pub items: Tensor,
+    pub short_items: Tensor,
+    pub long_items: Tensor,
     pub tables: Tensor,
 }
 
 impl Cache {
     pub(super) fn new(runtime: &impl Runtime, heads: Heads, layers: usize, blocks: usize) -> Result<Self> {
-        let kernel =
-            KERNELS.iter().find(|&&(largest, _)| heads.size <= largest && heads.size.is_multiple_of(2));
-        let &(_, kernel) = kernel.with_context(|| {
-            format!(
-                "the CUDA kernels take even heads of up to 512, not {}; use --kernels portable",
-                heads.size
-            )
-        })?;
+        let kernels = Kernels::of(heads)?;
         let blocks = runtime.allocate((blocks, layers * BLOCK_TOKENS * heads.key_width()).into(), DType::U32);
         let blocks =
             blocks.context("the KV cache does not fit on the GPU; lower --gpu-memory-utilization")?;
-        Ok(Self { heads, layers, kernel, blocks, staged: None })
+        Ok(Self { heads, layers, kernels, blocks, staged: None })
     }
 
     pub(super) fn block(&self, block: BlockId) -> Result<Tensor> {

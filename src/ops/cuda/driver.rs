@@ -6,37 +6,35 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use candle_core::cuda::CudaError;
 use candle_core::cuda::cudarc::cublas;
-use candle_core::cuda::cudarc::driver::{
-    CudaContext, CudaFunction, CudaStream, DevicePtr, DeviceRepr, LaunchConfig, PushKernelArg, result, sys,
-};
+use candle_core::cuda::cudarc::driver::{CudaContext, CudaFunction, CudaStream, DevicePtr, result, sys};
 use candle_core::cuda::cudarc::nvrtc::{CompileOptions, Ptx, compile_ptx_with_opts};
 use candle_core::{DType, Device, Shape, Storage, Tensor};
 use half::bf16;
 
-use super::product::Product;
-use super::runtime::{Encoded, KERNELS, Launch, Runtime, SOURCE};
+use super::runtime::{KERNELS, Launch, Runtime, SOURCE, product_sizes};
 
 /// The first GPUs that multiply bf16.
 const LEAST_CAPABILITY: (i32, i32) = (8, 0);
+/// The first that can start a kernel before the one before it ends. See `await_inputs` in `ptx.cu`.
+const OVERLAPS_LAUNCHES: (i32, i32) = (9, 0);
 const OLD_DRIVER: &str = "the NVIDIA driver is older than this build's CUDA toolkit; update the driver, or build with an older toolkit";
-
-// SAFETY: it is plain words, laid out as in C.
-unsafe impl DeviceRepr for Encoded {}
 
 pub struct Driver {
     device: Device,
     stream: Arc<CudaStream>,
     functions: HashMap<&'static str, CudaFunction>,
+    overlaps_launches: bool,
+    multiprocessors: usize,
 }
 
 /// Needs the CUDA libraries, but no GPU. The driver finishes the code for the GPU at hand.
-fn compile() -> Result<Ptx> {
+fn compile(overlaps_launches: bool) -> Result<Ptx> {
     let options = CompileOptions {
-        arch: Some("compute_80"),
+        arch: Some(if overlaps_launches { "compute_90" } else { "compute_80" }),
         options: vec!["--std=c++17".into()],
         ..Default::default()
     };
-    compile_ptx_with_opts(SOURCE, options)
+    compile_ptx_with_opts([include_str!("ptx.cu"), SOURCE].concat(), options)
         .map_err(|error| anyhow!("the CUDA kernels do not compile: {error}"))
 }
 
@@ -108,7 +106,8 @@ impl Driver {
             let advice = advice(code_of(&error), capability);
             return Err(error).context(advice);
         }
-        let module = context.load_module(compile()?).map_err(|error| {
+        let overlaps_launches = capability >= OVERLAPS_LAUNCHES;
+        let module = context.load_module(compile(overlaps_launches)?).map_err(|error| {
             anyhow!(error).context(match error.0 {
                 sys::CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => {
                     "the NVIDIA driver is older than the NVRTC library; update the driver"
@@ -118,7 +117,10 @@ impl Driver {
         })?;
         let functions =
             KERNELS.into_iter().map(|name| Ok((name, module.load_function(name)?))).collect::<Result<_>>()?;
-        Ok(Self { device, stream, functions })
+        let multiprocessors = context
+            .attribute(sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?
+            .try_into()?;
+        Ok(Self { device, stream, functions, overlaps_launches, multiprocessors })
     }
 
     pub fn name(&self) -> Result<String> {
@@ -158,43 +160,55 @@ impl Runtime for Driver {
         &self.device
     }
 
+    fn multiprocessors(&self) -> usize {
+        self.multiprocessors
+    }
+
     fn allocate(&self, shape: Shape, dtype: DType) -> Result<Tensor> {
         // SAFETY: the memory is the GPU's, where reading any bits is harmless.
         Ok(unsafe { Tensor::empty(shape, dtype, &self.device) }?)
     }
 
+    /// Straight into `out`. candle would copy all of a view's storage, and into a new vector.
+    fn download(&self, words: &Tensor, out: &mut [u32]) -> Result<()> {
+        ensure!(
+            words.is_contiguous() && words.elem_count() == out.len() && words.dtype().size_in_bytes() == 4
+        );
+        self.stream.context().bind_to_thread()?;
+        // SAFETY: the sizes are equal, and the copy is over before `out` is given back.
+        unsafe { result::memcpy_dtoh_async(out, self.address(words)?, self.stream.cu_stream()) }?;
+        Ok(self.stream.synchronize()?)
+    }
+
     /// On candle's handle, but not by its `matmul`, which would round the sums to bf16. Some models'
     /// logits are near 100, where bf16 numbers lie a half apart.
-    unsafe fn multiply(&self, Product { x, weights, out, matrices, inputs }: Product) -> Result<()> {
+    fn multiply(&self, x: &Tensor, weights: &Tensor, out: &Tensor) -> Result<()> {
         use cublas::sys::cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
         use cublas::sys::cudaDataType_t::{CUDA_R_16BF, CUDA_R_32F};
         let (handle, one, zero) = (self.device.as_cuda_device()?.cublas_handle(), 1f32, 0f32);
         self.stream.context().bind_to_thread()?;
-        // SAFETY: the caller's promise. cuBLAS reads a matrix by columns, so it sees each one
+        let [rows, inputs, outputs] = product_sizes(x, weights, out)?.map(i32::try_from);
+        // SAFETY: the sizes are those of the tensors. cuBLAS reads a matrix by columns, so it sees each one
         // transposed, and is asked for the weights times the transposed `x`.
         unsafe {
-            cublas::result::gemm_strided_batched_ex(
+            cublas::result::gemm_ex(
                 *handle.handle(),
                 CUBLAS_OP_T,
                 CUBLAS_OP_N,
-                weights.rows.try_into()?,
-                x.rows.try_into()?,
-                inputs.try_into()?,
+                outputs?,
+                rows?,
+                inputs?,
                 (&raw const one).cast(),
-                self.address(weights.tensor)? as _,
+                self.address(weights)? as _,
                 CUDA_R_16BF,
-                weights.row_stride.try_into()?,
-                weights.matrix_stride.try_into()?,
-                self.address(x.tensor)? as _,
+                inputs?,
+                self.address(x)? as _,
                 CUDA_R_16BF,
-                x.row_stride.try_into()?,
-                x.matrix_stride.try_into()?,
+                inputs?,
                 (&raw const zero).cast(),
                 self.address(out)? as _,
                 CUDA_R_32F,
-                weights.rows.try_into()?,
-                (x.rows * weights.rows).try_into()?,
-                matrices.try_into()?,
+                outputs?,
                 cublas::sys::cublasComputeType_t::CUBLAS_COMPUTE_32F,
                 cublas::sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
             )?;
@@ -204,18 +218,36 @@ impl Runtime for Driver {
 
     unsafe fn launch(&self, launch: Launch) -> Result<()> {
         let encoded = launch.arguments.iter().map(|argument| argument.encode(|tensor| self.address(tensor)));
-        let encoded = encoded.collect::<Result<Vec<_>>>()?;
-        let mut builder = self.stream.launch_builder(&self.functions[launch.kernel]);
-        for (argument, _) in &encoded {
-            builder.arg(argument);
-        }
+        let mut encoded = encoded.collect::<Result<Vec<_>>>()?;
+        let mut arguments =
+            Vec::from_iter(encoded.iter_mut().map(|(argument, _)| (&raw mut *argument).cast()));
+        let mut overlap = sys::CUlaunchAttribute {
+            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            pad: [0; 4],
+            value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+        };
         let [x, y, z] = launch.grid;
-        let grid_dim = (x.try_into()?, y.try_into()?, z.try_into()?);
-        let config =
-            LaunchConfig { grid_dim, block_dim: (launch.threads.try_into()?, 1, 1), shared_mem_bytes: 0 };
-        // SAFETY: the caller's promise. Memory is freed in the stream's order, so after the kernel.
-        unsafe { builder.launch(config) }.with_context(|| format!("cannot launch {}", launch.kernel))?;
-        Ok(())
+        let config = sys::CUlaunchConfig {
+            gridDimX: x.try_into()?,
+            gridDimY: y.try_into()?,
+            gridDimZ: z.try_into()?,
+            blockDimX: launch.threads.try_into()?,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: 0,
+            hStream: self.stream.cu_stream(),
+            attrs: &raw mut overlap,
+            numAttrs: self.overlaps_launches.into(),
+        };
+        let function = self.functions[launch.kernel].cu_function();
+        self.stream.context().bind_to_thread()?;
+        // SAFETY: the caller's promise. Memory is freed in the stream's order, so after the kernel, and a kernel that
+        // starts early waits before it touches any that the ones before it use.
+        unsafe {
+            sys::cuLaunchKernelEx(&raw const config, function, arguments.as_mut_ptr(), std::ptr::null_mut())
+        }
+        .result()
+        .with_context(|| format!("cannot launch {}", launch.kernel))
     }
 }
 
@@ -246,11 +278,20 @@ mod tests {
     }
 
     #[test]
-    fn nvidias_compiler_makes_every_kernel_with_its_arrays_in_registers() {
-        let code = compile().unwrap().to_src();
-        for kernel in KERNELS {
-            assert!(code.contains(&format!(".entry {kernel}(")), "{kernel}");
+    fn nvidias_compiler_makes_every_kernel_with_no_array_in_local_memory() {
+        for overlaps_launches in [false, true] {
+            let code = compile(overlaps_launches).unwrap().to_src();
+            for kernel in KERNELS {
+                assert!(code.contains(&format!(".entry {kernel}(")), "{kernel}");
+            }
+            assert!(!code.contains("__local_depot"));
+            // One that did not wait would read its inputs before they are written.
+            for kernel in code.split(".entry ").skip(1) {
+                assert_eq!(kernel.contains("griddepcontrol.wait"), overlaps_launches, "{kernel:.20}");
+                // Only weights may come through the cache for constants, whose loads can move above the wait.
+                let is_early = |line: &str| line.contains("ld.global.nc") && !line.contains("no_allocate");
+                assert!(!kernel.lines().any(is_early), "{kernel:.20}");
+            }
         }
-        assert!(!code.contains("__local_depot"));
     }
 }

@@ -1,18 +1,4 @@
-// Gathers what the host needs of a step's logits, so that it comes in one download.
-
-// A bit for each row. As a parameter it travels with the launch, and needs no upload.
-struct Rows {
-    unsigned words[8];
-
-    __device__ unsigned before(unsigned row) const {
-        unsigned count = 0;
-        UNROLLED(index, 8) {
-            const unsigned bits = smaller(row - smaller(row, 32 * index), 32);
-            count += __popc(words[index] & (unsigned)((1ull << bits) - 1));
-        }
-        return count;
-    }
-};
+// Finds the best token of greedy rows, so that their logits need no download.
 
 struct Best {
     float logit;
@@ -31,30 +17,21 @@ struct Best {
     }
 };
 
-// A block of whole warps for each row. `out` starts with a `Best` for each row, which a greedy row
-// fills in from its first `tokens` logits. The other rows follow, in order.
-extern "C" __global__ void gather_logits(const float* logits, Best* out, Rows greedy, unsigned width, unsigned tokens) {
+// Among each row's first `tokens` logits. `gridDim.y` blocks of whole warps share a row, and each gives its own best.
+extern "C" __global__ void find_best(const float* logits, Best* out, unsigned width, unsigned tokens) {
     __shared__ Best of_warps[WARP];
-    const float* row = logits + (size_t)blockIdx.x * width;
-    const float infinity = __uint_as_float(0x7F800000u);
-    Best best{-infinity, 0};
-    const unsigned greedy_above = greedy.before(blockIdx.x);
-    if (greedy.before(blockIdx.x + 1) == greedy_above) {
-        float* place = (float*)(out + gridDim.x) + (size_t)(blockIdx.x - greedy_above) * width;
-        for (unsigned token = threadIdx.x; token < width; token += blockDim.x) place[token] = row[token];
-    } else {
-        for (unsigned token = threadIdx.x; token < tokens; token += blockDim.x) {
-            // As on the host, a NaN counts as infinite, which the sampler refuses.
-            const float logit = row[token];
-            best.consider(logit == logit ? logit : infinity, token);
-        }
-        best.share_in_warp();
-        if (threadIdx.x % WARP == 0) of_warps[threadIdx.x / WARP] = best;
-        __syncthreads();
-        if (threadIdx.x < WARP) {
-            if (threadIdx.x < blockDim.x / WARP) best = of_warps[threadIdx.x];
-            best.share_in_warp();
-        }
+    await_inputs();
+    Best best{-infinity(), 0};
+    FOR_COLUMNS(token, tokens) {
+        // As on the host, a NaN counts as infinite, which the sampler refuses.
+        const float logit = logits[(size_t)blockIdx.x * width + token];
+        best.consider(logit == logit ? logit : infinity(), token);
     }
-    if (threadIdx.x == 0) out[blockIdx.x] = best;
+    best.share_in_warp();
+    if (threadIdx.x % WARP == 0) of_warps[threadIdx.x / WARP] = best;
+    __syncthreads();
+    if (threadIdx.x >= WARP) return;
+    if (threadIdx.x < blockDim.x / WARP) best = of_warps[threadIdx.x];
+    best.share_in_warp();
+    if (threadIdx.x == 0) out[blockIdx.x * gridDim.y + blockIdx.y] = best;
 }

@@ -6,9 +6,9 @@ mod attention;
 mod cache;
 #[cfg(feature = "cuda")]
 mod driver;
+mod linear;
+mod logits;
 mod plan;
-mod product;
-mod prompts;
 mod runtime;
 #[cfg(test)]
 pub mod tests;
@@ -23,14 +23,13 @@ use half::bf16;
 use self::cache::Cache;
 #[cfg(feature = "cuda")]
 pub use self::driver::Driver;
-use self::plan::LongRuns;
-use self::product::Product;
+use self::plan::LONG_ROWS;
 use self::runtime::Argument::{self, Count, Float, Null, Tensor as At, Words};
 use self::runtime::Launch;
 pub use self::runtime::Runtime;
 use super::recurrence::{RecurrentOp, SlotId, StateRun, TensorStates};
 use super::{
-    Activation, Angles, Attention, Best, BlockId, Greedy, Heads, Matrix, Norm, Ops, Portable, Quantization,
+    Activation, Angles, Attention, Best, BlockId, Fusion, Greedy, Heads, Matrix, Norm, Ops, Quantization,
     Run, Upload, Uploaded,
 };
 
@@ -39,33 +38,26 @@ const THREADS: usize = 256;
 /// Columns for each thread of a kernel on rows, and the most blocks that share a row.
 const COLUMNS_EACH: usize = 4;
 const MAX_BLOCKS_IN_ROW: usize = 1024;
-/// The activations that `gated` in `rows.cu` has, in its order.
+/// The activations that `activate` in `rows.cu` has, in its order.
 const GATED_KINDS: [Activation; 5] =
     [Activation::Silu, Activation::GeluTanh, Activation::Gelu, Activation::QuickGelu, Activation::Relu];
 
 pub struct Cuda<R> {
     runtime: R,
-    long_runs: LongRuns,
+    /// [`LONG_ROWS`], but for tests.
+    long_rows: usize,
 }
 
 impl<R: Runtime> Cuda<R> {
     pub fn new(runtime: R) -> Self {
-        Self { runtime, long_runs: LongRuns::DEFAULT }
+        Self { runtime, long_rows: LONG_ROWS }
     }
 
     fn floats(&self, rows: usize, width: usize) -> Result<Tensor> {
         self.runtime.allocate((rows, width).into(), F32)
     }
 
-    /// See [`Product`].
-    fn multiply(&self, x: &Tensor, weights: &Tensor) -> Result<Tensor> {
-        let out = self.runtime.allocate((x.dim(0)?, x.dim(1)?, weights.dim(1)?).into(), F32)?;
-        // SAFETY: the product is as it was made.
-        unsafe { self.runtime.multiply(Product::new(x, weights, &out)?) }?;
-        Ok(out)
-    }
-
-    /// Launches a kernel of `rows.cu`.
+    /// Launches a kernel whose blocks share rows as those of `rows.cu` do.
     ///
     /// # Safety
     /// As for [`Runtime::launch`].
@@ -113,27 +105,6 @@ impl<R: Runtime> Cuda<R> {
         }?;
         Ok(out)
     }
-
-    /// See `restore_values` in `rows.cu`.
-    fn restore_values(
-        &self,
-        changed: &Tensor,
-        qkv: &Tensor,
-        heads: Heads,
-        weights: Option<&Tensor>,
-    ) -> Result<Tensor> {
-        let (shape, changed_width) = (qkv.dims2()?, heads.query_width() + heads.key_width());
-        ensure!(
-            shape.1 == heads.row_width()
-                && weights.is_none_or(|weights| weights.elem_count() == changed_width)
-        );
-        let changed = changed.reshape(shape)?;
-        let weights = weights.map_or(Null, |weights| At(weights, F32));
-        let arguments = [At(&changed, F32), At(qkv, F32), weights, Count(shape.1), Count(changed_width)];
-        // SAFETY: the shapes were checked above.
-        unsafe { self.on_rows("restore_values", shape, &arguments) }?;
-        Ok(changed)
-    }
 }
 
 impl<R: Runtime> Ops for Cuda<R> {
@@ -142,7 +113,6 @@ impl<R: Runtime> Ops for Cuda<R> {
     type States = TensorStates;
 
     const IS_BF16: bool = true;
-    /// The bits of `Rows` in `logits.cu`.
     const LOGIT_ROWS: usize = 256;
 
     fn device(&self) -> &Device {
@@ -154,7 +124,7 @@ impl<R: Runtime> Ops for Cuda<R> {
     }
 
     fn attends_in_bf16(&self, positions: &Range<usize>) -> bool {
-        self.long_runs.includes(positions)
+        positions.len() >= self.long_rows
     }
 
     fn load_linear(&self, matrix: &dyn Matrix, quantization: Option<Quantization>) -> Result<Tensor> {
@@ -176,11 +146,10 @@ impl<R: Runtime> Ops for Cuda<R> {
     }
 
     fn export_block(&self, cache: &Cache, block: BlockId) -> Result<Vec<u8>> {
-        // candle downloads all of a view's storage, so the block is copied out first.
         let block = cache.block(block)?;
-        let copy = self.runtime.allocate(block.shape().clone(), U32)?;
-        self.copy_words(&block, &copy)?;
-        Ok(bytemuck::cast_slice(&self.runtime.download(&copy)?).to_vec())
+        let mut words = vec![0; block.elem_count()];
+        self.runtime.download(&block, &mut words)?;
+        Ok(bytemuck::cast_slice(&words).to_vec())
     }
 
     fn import_block(&self, cache: &mut Cache, block: BlockId, bytes: &[u8]) -> Result<()> {
@@ -236,9 +205,11 @@ impl<R: Runtime> Ops for Cuda<R> {
     }
 
     fn linear(&self, x: &Tensor, weights: &Tensor) -> Result<Tensor> {
-        // Reshaping gives a dimension of one the stride that cuBLAS expects.
-        let alone = |matrix: &Tensor| matrix.reshape((1, matrix.dims2()?.0, matrix.dim(1)?));
-        Ok(self.multiply(&alone(x)?.to_dtype(BF16)?, &alone(weights)?)?.squeeze(0)?)
+        self.project(x, weights, Fusion::default())
+    }
+
+    fn fused_linear(&self, x: &Tensor, weights: &Tensor, fusion: Fusion) -> Result<Tensor> {
+        self.project(x, weights, fusion)
     }
 
     fn logits(
@@ -248,42 +219,7 @@ impl<R: Runtime> Ops for Cuda<R> {
         greedy: Greedy,
         out: &mut [f32],
     ) -> Result<Vec<Option<Best>>> {
-        let logits = self.linear(x, weights)?;
-        let (rows, width) = logits.dims2()?;
-        ensure!(
-            rows <= Self::LOGIT_ROWS && out.len() == rows * width,
-            "too many logits were asked for at once"
-        );
-        let mut bits = [0; 8];
-        (0..rows).filter(|&row| greedy.has(row)).for_each(|row| bits[row / 32] |= 1 << (row % 32));
-        let whole_rows = (0..rows).filter(|&row| !greedy.has(row)).count();
-        let gathered = self.runtime.allocate((2 * rows + whole_rows * width).into(), U32)?;
-        let arguments = [
-            At(&logits, F32),
-            At(&gathered, U32),
-            Words(&bits),
-            Count(width),
-            Count(greedy.tokens.min(width)),
-        ];
-        let launch = Launch {
-            kernel: "gather_logits",
-            grid: [rows, 1, 1],
-            threads: 4 * THREADS,
-            arguments: &arguments,
-        };
-        // SAFETY: `gathered` has room for a `Best` for each row, and for the rows that are not greedy.
-        unsafe { self.runtime.launch(launch) }?;
-
-        let gathered = self.runtime.download(&gathered)?;
-        let (bests, whole) = gathered.split_at(2 * rows);
-        let targets = out.chunks_exact_mut(width).enumerate().filter(|&(row, _)| !greedy.has(row));
-        for ((_, target), row) in targets.zip(whole.chunks_exact(width)) {
-            target.copy_from_slice(bytemuck::cast_slice(row));
-        }
-        let best = |(row, &[logit, token]): (usize, &[u32; 2])| {
-            greedy.has(row).then_some(Best { token, logit: f32::from_bits(logit) })
-        };
-        Ok(bests.as_chunks().0.iter().enumerate().map(best).collect())
+        self.download_logits(&self.linear(x, weights)?, greedy, out)
     }
 
     fn add_scaled(&self, x: &Tensor, update: &Tensor, scale: f32) -> Result<Tensor> {
@@ -298,7 +234,13 @@ impl<R: Runtime> Ops for Cuda<R> {
     }
 
     fn rms_norm(&self, x: &Tensor, norm: &Norm) -> Result<Tensor> {
-        Ok(candle_nn::ops::rms_norm(x, &norm.weight, norm.epsilon)?)
+        let (rows, width) = x.dims2()?;
+        ensure!(norm.weight.dims() == [width], "a norm of {:?} does not fit {x:?}", norm.weight.shape());
+        let out = self.floats(rows, width)?;
+        let arguments = [At(x, F32), At(&norm.weight, F32), At(&out, F32), Count(width), Float(norm.epsilon)];
+        // SAFETY: the shapes were checked above.
+        unsafe { self.on_rows("rms_norm", (rows, width), &arguments) }?;
+        Ok(out)
     }
 
     fn layer_norm(&self, x: &Tensor, norm: &Norm, bias: &Tensor) -> Result<Tensor> {
@@ -310,13 +252,13 @@ impl<R: Runtime> Ops for Cuda<R> {
     }
 
     fn gated(&self, x: &Tensor, activation: Activation) -> Result<Tensor> {
-        let Some(kind) = GATED_KINDS.iter().position(|&kind| kind == activation) else {
+        let Some(kind) = gated_kind(activation) else {
             return activation.gate(x);
         };
         let (rows, both) = x.dims2()?;
         ensure!(both.is_multiple_of(2));
         let out = self.floats(rows, both / 2)?;
-        let arguments = [At(x, F32), At(&out, F32), Count(both / 2), Count(kind)];
+        let arguments = [At(x, F32), At(&out, F32), Count(both / 2), Words(&[kind])];
         // SAFETY: each row of `x` is two of `out`.
         unsafe { self.on_rows("gated", (rows, both / 2), &arguments) }?;
         Ok(out)
@@ -329,27 +271,42 @@ impl<R: Runtime> Ops for Cuda<R> {
         angles: Option<&Angles>,
         norm: Option<&Norm>,
     ) -> Result<Tensor> {
-        // candle's kernel rotates whole heads only, and `restore_values` would undo a norm of the values.
-        let rotated_width = heads.query_width() + heads.key_width();
-        let spares_values = norm.is_none_or(|norm| norm.weight.elem_count() == rotated_width);
-        let is_whole = |angles: &&Angles| angles.cos.dims().last().map(|pairs| 2 * pairs) == Some(heads.size);
-        let Some(angles) = angles.filter(|angles| spares_values && is_whole(angles)) else {
-            return Portable(self.device().clone()).rotary(qkv, heads, angles, norm);
-        };
-        let rows = qkv.dim(0)?;
-        let (mut x, by_head) = (qkv.clone(), (1, rows, heads.row_width() / heads.size, heads.size));
-        if let Some(norm) = norm {
-            let ones = Tensor::ones(heads.size, F32, self.device())?;
-            let normalized = candle_nn::ops::rms_norm(&x.reshape(by_head)?, &ones, norm.epsilon)?;
-            x = self.restore_values(&normalized, qkv, heads, Some(&norm.weight))?;
-        }
-        let rotated = candle_nn::rotary_emb::rope_thd(&x.reshape(by_head)?, &angles.cos, &angles.sin)?;
-        self.restore_values(&rotated, qkv, heads, None)
+        let ((rows, width), size) = (qkv.dims2()?, heads.size);
+        let normalized = norm.map_or(0, |norm| norm.weight.elem_count());
+        let pairs = angles.map_or(Ok(0), |angles| angles.cos.dim(1))?;
+        ensure!(
+            width == heads.row_width()
+                && normalized.is_multiple_of(size)
+                && 2 * pairs <= size
+                && angles.is_none_or(|Angles { cos, sin }| cos.dims() == [rows, pairs] && sin.dims() == cos.dims()),
+            "{heads:?} and their norm and angles do not fit {qkv:?}"
+        );
+        let sizes = [width / size, size, normalized / size, heads.query + heads.key_value, pairs];
+        let rotation =
+            [&sizes.map(|size| size as u32)[..], &[norm.map_or(0, |norm| norm.epsilon.to_bits())]].concat();
+        let [cos, sin, norm] = [
+            angles.map(|angles| &angles.cos),
+            angles.map(|angles| &angles.sin),
+            norm.map(|norm| &norm.weight),
+        ]
+        .map(|floats| floats.map_or(Null, |floats| At(floats, F32)));
+        let (out, grid) = (self.floats(rows, width)?, [rows, (width / size).div_ceil(THREADS / WARP), 1]);
+        let arguments = [At(qkv, F32), cos, sin, norm, At(&out, F32), Words(&rotation)];
+        // SAFETY: the shapes were checked above.
+        unsafe {
+            self.runtime.launch(Launch { kernel: "rotary", grid, threads: THREADS, arguments: &arguments })
+        }?;
+        Ok(out)
     }
 
     fn attention(&self, qkv: &Tensor, cache: &mut Cache, layer: Attention, runs: &[Run]) -> Result<Tensor> {
         self.attend(qkv, cache, layer, runs)
     }
+}
+
+/// The number by which the kernels know this activation, if they do.
+fn gated_kind(activation: Activation) -> Option<u32> {
+    GATED_KINDS.iter().position(|&kind| kind == activation).map(|kind| kind as u32)
 }
 
 /// Consecutive views of `whole`, each as long as one of `parts`.

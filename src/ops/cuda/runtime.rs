@@ -3,35 +3,41 @@
 use anyhow::{Result, ensure};
 use candle_core::{DType, Device, Shape, Tensor};
 
-use super::product::Product;
-
+/// It needs `ptx.cu` before it, or the host's stand-in for that.
 pub const SOURCE: &str = concat!(
     include_str!("common.cu"),
+    include_str!("rows.cu"),
+    include_str!("linear.cu"),
+    include_str!("pages.cu"),
     include_str!("attention.cu"),
     include_str!("prompts.cu"),
     include_str!("logits.cu"),
-    include_str!("rows.cu"),
 );
 
 /// The names of the kernels in [`SOURCE`].
-pub const KERNELS: [&str; 17] = [
+pub const KERNELS: [&str; 22] = [
     "write_cache",
     "attend_64",
     "attend_128",
     "attend_256",
     "attend_512",
     "merge_splits",
-    "gather_queries",
-    "gather_context",
-    "weigh_scores",
-    "scatter_results",
-    "gather_logits",
+    "attend_long_64",
+    "attend_long_128",
+    "attend_long_256",
+    "attend_long_512",
+    "find_best",
     "copy_words",
     "select_rows",
     "look_up",
     "add_scaled",
     "gated",
-    "restore_values",
+    "rms_norm",
+    "rotary",
+    "linear_8",
+    "linear_16",
+    "prepare_inputs",
+    "finish_outputs",
 ];
 
 #[derive(Clone, Copy)]
@@ -81,8 +87,25 @@ pub struct Launch<'a> {
     pub arguments: &'a [Argument<'a>],
 }
 
+/// The rows, inputs and outputs of [`Runtime::multiply`], if these are whole matrices that fit it.
+pub fn product_sizes(x: &Tensor, weights: &Tensor, out: &Tensor) -> Result<[usize; 3]> {
+    let ((rows, inputs), outputs) = (x.dims2()?, weights.dim(0)?);
+    for (tensor, dtype, dims) in [
+        (x, DType::BF16, [rows, inputs]),
+        (weights, DType::BF16, [outputs, inputs]),
+        (out, DType::F32, [rows, outputs]),
+    ] {
+        let fits = tensor.dtype() == dtype && tensor.dims() == dims && tensor.is_contiguous();
+        ensure!(fits, "a product needs {dims:?} in {dtype:?}, and was given {tensor:?}");
+    }
+    Ok([rows, inputs, outputs])
+}
+
 pub trait Runtime: Send + 'static {
     fn device(&self) -> &Device;
+
+    /// How many of these the GPU has. Each runs blocks of threads on its own.
+    fn multiprocessors(&self) -> usize;
 
     /// A tensor whose elements may be anything until a kernel writes them.
     fn allocate(&self, shape: Shape, dtype: DType) -> Result<Tensor>;
@@ -91,13 +114,11 @@ pub trait Runtime: Send + 'static {
         Ok(Tensor::new(words, self.device())?)
     }
 
-    fn download(&self, words: &Tensor) -> Result<Vec<u32>> {
-        Ok(words.to_vec1()?)
-    }
+    /// Copies a contiguous tensor of as many 32-bit elements as `out` has, whatever their type.
+    fn download(&self, words: &Tensor, out: &mut [u32]) -> Result<()>;
 
-    /// # Safety
-    /// The product must be as [`Product::new`] made it.
-    unsafe fn multiply(&self, product: Product) -> Result<()>;
+    /// `x` times the transposed `weights`, both in bf16, into `out` in f32. It must check them by [`product_sizes`].
+    fn multiply(&self, x: &Tensor, weights: &Tensor, out: &Tensor) -> Result<()>;
 
     /// # Safety
     /// The arguments must fit the kernel's parameters, and cover all that it reads and writes. A tensor

@@ -18,9 +18,19 @@
 #define __global__
 #define __device__
 #define __shared__ static
+#define __launch_bounds__(...)
 
 struct Dimensions {
     unsigned x, y, z;
+};
+struct uint2 {
+    unsigned x, y;
+};
+struct uint4 {
+    unsigned x, y, z, w;
+};
+struct float4 {
+    float x, y, z, w;
 };
 static Dimensions threadIdx, blockIdx, blockDim, gridDim;
 
@@ -133,7 +143,6 @@ static const char* launch(void (*function)(Parameters...), Dimensions grid, unsi
 
 static float __uint_as_float(unsigned bits) { return host::reinterpret<float>(bits); }
 static unsigned __float_as_uint(float value) { return host::reinterpret<unsigned>(value); }
-static int __popc(unsigned bits) { return __builtin_popcount(bits); }
 static void __syncthreads() { host::wait(host::of_block, blockDim.x); }
 
 template <class Value>
@@ -144,6 +153,47 @@ static Value __shfl_xor_sync(unsigned, Value value, int mask) {
     exchanged[threadIdx.x] = host::reinterpret<unsigned>(value);
     host::wait(barrier, 32);
     return host::reinterpret<Value>(exchanged[threadIdx.x ^ mask]);
+}
+
+static unsigned __byte_perm(unsigned first, unsigned second, unsigned choices) {
+    const unsigned long long bytes = (unsigned long long)second << 32 | first;
+    unsigned result = 0;
+    for (unsigned byte = 0; byte < 4; byte++) result |= (bytes >> 8 * (choices >> 4 * byte & 7) & 0xFF) << 8 * byte;
+    return result;
+}
+
+// These stand in for `ptx.cu`.
+static void await_inputs() {}
+
+static uint4 load_once(const void* from) { return *static_cast<const uint4*>(from); }
+
+static float power_of_two(float exponent) { return exp2f(exponent); }
+
+static unsigned round_pair(float first, float second) {
+    auto round = [](float value) {
+        const unsigned bits = __float_as_uint(value);
+        return value == value ? (bits + 0x7FFFu + (bits >> 16 & 1u)) >> 16 : 0x7FFFu;
+    };
+    return round(first) | round(second) << 16;
+}
+
+static void multiply_tile(float (&sums)[4], uint2 upper, uint2 lower, uint2 b) {
+    // By turn, thread, operand and element.
+    static float shares[2][1024][3][4];
+    host::Barrier& barrier = host::of_warps[threadIdx.x / 32];
+    auto& share = shares[barrier.round % 2];
+    const uint2 operands[] = {upper, lower, b};
+    for (unsigned operand = 0; operand < 3; operand++) {
+        const unsigned x = operands[operand].x, y = operands[operand].y, bits[] = {x << 16, x >> 16 << 16, y << 16, y >> 16 << 16};
+        memcpy(share[threadIdx.x][operand], bits, sizeof bits);
+    }
+    host::wait(barrier, 32);
+    for (unsigned index = 0; index < 4; index++) {
+        const unsigned of_a = threadIdx.x / 4 * 4, of_b = threadIdx.x / 32 * 32 + 4 * (threadIdx.x % 4 * 2 + index % 2);
+        for (unsigned lane = 0; lane < 4; lane++)
+            for (unsigned element = 0; element < 4; element++)
+                sums[index] += share[of_a + lane][index / 2][element] * share[of_b + lane][2][element];
+    }
 }
 
 #define EXPORT(name)                                                                                         \

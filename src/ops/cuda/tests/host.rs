@@ -5,14 +5,12 @@ use std::process::Command;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use anyhow::{Result, bail, ensure};
-use candle_core::{DType, Device, Shape, Storage, Tensor};
+use candle_core::{DType, Device, Shape, Tensor};
 use half::bf16;
 use libloading::Library;
 
 use crate::ops::cuda::Cuda;
-use crate::ops::cuda::plan::LongRuns;
-use crate::ops::cuda::product::{Operand, Product};
-use crate::ops::cuda::runtime::{Argument, Encoded, KERNELS, Launch, Runtime, SOURCE};
+use crate::ops::cuda::runtime::{Argument, Encoded, KERNELS, Launch, Runtime, SOURCE, product_sizes};
 
 /// Words on either side of each tensor. They are NaN in f32 and in bf16, and no kernel may change them.
 const MARGIN: [u32; 256] = [u32::MAX; 256];
@@ -38,38 +36,22 @@ type Entry = unsafe extern "C" fn(Grid, u32, *const *const Encoded, *const usize
 
 #[derive(Default)]
 pub struct Host {
-    /// The name of each kernel that was launched, and "upload" or "download" for each transfer.
+    /// The name of each kernel that was launched, "cuBLAS" for each of its products, and "upload" or "download" for each transfer.
     pub log: Arc<Mutex<Vec<String>>>,
     /// A kernel that does nothing, as a broken one might.
     pub skipped: Option<&'static str>,
 }
 
 impl Cuda<Host> {
-    /// Takes any run of over three rows for a long one, and cuts it into slices of an odd size.
-    pub fn with_small_slices(runtime: Host) -> Self {
-        Self { runtime, long_runs: LongRuns { rows: 4, pairs: 0, slice_rows: 23, slice_scores: 10_000 } }
+    /// Takes any run of over three rows for a long one.
+    pub fn with_early_long_runs(runtime: Host) -> Self {
+        Self { runtime, long_rows: 4 }
     }
 
-    /// A tiny model's prompts go through the warps' kernel in the first, and through the products in the second.
+    /// A tiny model's prompts are short runs in the first, and long ones in the second.
     pub fn both_ways() -> [(&'static str, Self); 2] {
-        [("warps", Self::new(Host::default())), ("products", Self::with_small_slices(Host::default()))]
+        [("short", Self::new(Host::default())), ("long", Self::with_early_long_runs(Host::default()))]
     }
-}
-
-/// Reads from the tensor's storage by the numbers that cuBLAS would get.
-fn read(operand: Operand, matrices: usize, inputs: usize) -> Result<Tensor> {
-    let (storage, layout) = operand.tensor.storage_and_layout();
-    let Storage::Cpu(storage) = &*storage else { bail!("a tensor is not on the host") };
-    let (elements, mut values) = (&storage.as_slice::<bf16>()?[layout.start_offset()..], Vec::new());
-    ensure!(operand.row_stride >= inputs, "cuBLAS refuses rows that overlap");
-    for matrix in 0..matrices {
-        for row in 0..operand.rows {
-            values.extend_from_slice(
-                &elements[matrix * operand.matrix_stride + row * operand.row_stride..][..inputs],
-            );
-        }
-    }
-    Ok(Tensor::from_vec(values, (matrices, operand.rows, inputs), &Device::Cpu)?.to_dtype(DType::F32)?)
 }
 
 fn to_bytes(tensor: &Tensor) -> Result<Vec<u8>> {
@@ -95,6 +77,11 @@ impl Runtime for Host {
         &Device::Cpu
     }
 
+    /// So few that a block of a linear layer takes several panels.
+    fn multiprocessors(&self) -> usize {
+        1
+    }
+
     fn allocate(&self, shape: Shape, dtype: DType) -> Result<Tensor> {
         let bytes = vec![0xFF; shape.elem_count() * dtype.size_in_bytes()];
         Ok(Tensor::from_raw_buffer(&bytes, dtype, shape.dims(), &Device::Cpu)?)
@@ -105,17 +92,16 @@ impl Runtime for Host {
         Ok(Tensor::new(words, &Device::Cpu)?)
     }
 
-    fn download(&self, words: &Tensor) -> Result<Vec<u32>> {
+    fn download(&self, words: &Tensor, out: &mut [u32]) -> Result<()> {
         self.log.lock().unwrap().push("download".to_owned());
-        Ok(words.to_vec1()?)
+        bytemuck::cast_slice_mut(out).copy_from_slice(&to_bytes(words)?);
+        Ok(())
     }
 
-    unsafe fn multiply(&self, Product { x, weights, out, matrices, inputs }: Product) -> Result<()> {
-        Ok(out.slice_set(
-            &read(x, matrices, inputs)?.matmul(&read(weights, matrices, inputs)?.t()?)?,
-            0,
-            0,
-        )?)
+    fn multiply(&self, x: &Tensor, weights: &Tensor, out: &Tensor) -> Result<()> {
+        product_sizes(x, weights, out)?;
+        self.log.lock().unwrap().push("cuBLAS".to_owned());
+        Ok(out.slice_set(&x.to_dtype(DType::F32)?.matmul(&weights.to_dtype(DType::F32)?.t()?)?, 0, 0)?)
     }
 
     unsafe fn launch(&self, launch: Launch) -> Result<()> {

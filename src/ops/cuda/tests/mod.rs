@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 pub use self::host::Host;
 use super::*;
-use crate::ops::{BLOCK_TOKENS, Case, Precision, Synthetic, synthetic};
+use crate::ops::{BLOCK_TOKENS, Case, Portable, Precision, Synthetic, synthetic};
 
 fn heads() -> impl Strategy<Value = Heads> {
     (1..3usize, 1..11usize, prop::sample::select(vec![2, 24, 64, 80, 128, 256]))
@@ -22,12 +22,12 @@ proptest! {
 
     #[test]
     fn the_kernels_match_the_portable_ops_on_mixed_batches(
-        pairs in 1..700usize,
+        inputs in prop_oneof![(1..700usize).prop_map(|pairs| 2 * pairs), (1..600usize).prop_map(|loads| 8 * loads)],
         heads in heads(),
         window in prop::option::of(1..80usize),
         sequences in prop::collection::vec(sequence(), 1..4),
     ) {
-        let case = Case { inputs: 2 * pairs, outputs: 9, heads, window, sequences };
+        let case = Case { inputs, outputs: 19, heads, window, sequences };
         prop_assert_eq!(case.check(&Cuda::new(Host::default())).map_err(|error| format!("{error:#}")), Ok(()));
     }
 
@@ -40,9 +40,9 @@ proptest! {
         place in any::<prop::sample::Index>(),
     ) {
         sequences.insert(place.index(sequences.len() + 1), long);
-        let (case, cuda) = (Case { inputs: 2, outputs: 1, heads, window, sequences }, Cuda::with_small_slices(Host::default()));
+        let (case, cuda) = (Case { inputs: 2, outputs: 1, heads, window, sequences }, Cuda::with_early_long_runs(Host::default()));
         prop_assert_eq!(case.check(&cuda).map_err(|error| format!("{error:#}")), Ok(()));
-        prop_assert!(cuda.runtime.log.lock().unwrap().contains(&"weigh_scores".to_owned()));
+        prop_assert!(cuda.runtime.log.lock().unwrap().iter().any(|kernel| kernel.starts_with("attend_long")));
     }
 }
 
@@ -66,20 +66,13 @@ fn any_number_of_sequences_takes_the_same_launches_and_long_contexts_are_split()
 }
 
 #[test]
-fn only_long_runs_go_through_cublas_and_they_go_in_slices() {
-    let (start, slice) = (["upload", "write_cache"], ["weigh_scores", "scatter_results"]);
-    let gather = ["gather_queries", "gather_context"];
-    assert_eq!(launches(&[(0, 128)]), [start, gather, slice].concat());
-    assert_eq!(launches(&[(0, 513)]), [start, gather, slice, slice].concat());
+fn long_runs_share_one_launch_of_their_own() {
+    assert_eq!(launches(&[(0, 63)]), ["upload", "write_cache", "attend_64"]);
+    assert_eq!(launches(&[(0, 64)]), ["upload", "write_cache", "attend_long_64"]);
     assert_eq!(
-        launches(&[(70, 1), (600, 32)]),
-        [start, ["attend_64", "merge_splits"], gather, slice].concat()
+        launches(&[(600, 64), (70, 1), (0, 200)]),
+        ["upload", "write_cache", "attend_64", "attend_long_64"]
     );
-    for short in [(0, 127), (600, 31)] {
-        assert_eq!(launches(&[short])[2..], ["attend_64", "merge_splits"]);
-    }
-    // A million tokens and 64 heads are more scores than a slice is to have, in a single row.
-    assert_eq!([1 << 10, 1 << 20, 64 << 20].map(|scores| LongRuns::DEFAULT.slice_rows(scores)), [512, 32, 1]);
 }
 
 #[test]
@@ -121,7 +114,8 @@ fn a_tensor_of_another_type_is_refused_before_it_reaches_a_kernel() {
     let (cuda, heads) = (Cuda::new(Host::default()), Heads { query: 1, key_value: 1, size: 2 });
     let floats = synthetic(2, 6, 0, &Device::Cpu).unwrap();
     let (halves, rows) = (floats.to_dtype(BF16).unwrap(), Tensor::new(&[1u32], &Device::Cpu).unwrap());
-    let (float_rows, weights) = (rows.to_dtype(F32).unwrap(), Tensor::ones(4, BF16, &Device::Cpu).unwrap());
+    let (float_rows, norm) =
+        (rows.to_dtype(F32).unwrap(), Norm { weight: halves.get(0).unwrap(), epsilon: 1.0 });
     let (mut cache, run) = (cuda.new_cache(heads, 1, 1).unwrap(), Run { start: 0, rows: 2, blocks: &[0] });
     let results = [
         cuda.add_scaled(&halves, &floats, 1.0),
@@ -132,16 +126,18 @@ fn a_tensor_of_another_type_is_refused_before_it_reaches_a_kernel() {
         cuda.lookup(&floats, &rows),
         cuda.lookup(&halves, &float_rows),
         cuda.linear(&floats, &floats),
-        cuda.restore_values(&halves, &floats, heads, None),
-        cuda.restore_values(&floats, &halves, heads, None),
-        cuda.restore_values(&floats, &floats, heads, Some(&weights)),
+        cuda.linear(&halves, &halves),
+        cuda.rms_norm(&floats, &norm),
+        cuda.rotary(&halves, heads, None, None),
+        cuda.rotary(&floats, heads, None, Some(&norm)),
         cuda.attention(&halves, &mut cache, Attention::new(0, 1.0, None), &[run]),
     ];
     for (index, result) in results.into_iter().enumerate() {
         let refusal = result.unwrap_err().to_string();
         assert!(refusal.contains("was given Tensor["), "{index}: {refusal}");
     }
-    assert_eq!(*cuda.runtime.log.lock().unwrap(), ["upload"]);
+    // The product of floats got as far as rounding its inputs.
+    assert_eq!(*cuda.runtime.log.lock().unwrap(), ["prepare_inputs", "upload"]);
 }
 
 #[test]
@@ -169,6 +165,30 @@ fn a_context_of_more_blocks_than_splits_matches_too() {
     let (actual, expected) =
         (last_row(&cuda, heads, &qkv, &blocks), last_row(&portable, heads, &qkv, &blocks));
     assert!(actual.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-4), "{actual:?} {expected:?}");
+}
+
+#[test]
+fn splits_of_several_items_and_key_heads_match_too() {
+    let (cuda, heads) = (Cuda::new(Host::default()), Heads { query: 6, key_value: 2, size: 10 });
+    let case =
+        Case { inputs: 2, outputs: 1, heads, window: None, sequences: vec![(530, 4), (3, 1), (520, 1)] };
+    case.check(&cuda).unwrap();
+    assert!(cuda.runtime.log.lock().unwrap().contains(&"merge_splits".to_owned()));
+}
+
+#[test]
+fn the_kernel_for_few_rows_gets_only_aligned_rows_and_at_least_one() {
+    let launches = |offset, rows, inputs| {
+        let cuda = Cuda::new(Host::default());
+        let floats = synthetic(1, 64, 0, &Device::Cpu).unwrap().flatten_all().unwrap();
+        let x = floats.narrow(0, offset, rows * inputs).unwrap().reshape((rows, inputs)).unwrap();
+        let weights = synthetic(3, inputs, 1, &Device::Cpu).unwrap().to_dtype(BF16).unwrap();
+        assert_eq!(cuda.linear(&x, &weights).unwrap().dims(), [rows, 3]);
+        cuda.runtime.log.lock().unwrap().clone()
+    };
+    assert_eq!(launches(8, 2, 16), ["linear_8"]);
+    assert_eq!([launches(2, 2, 16), launches(8, 2, 12)], [["prepare_inputs", "cuBLAS"]; 2]);
+    assert!(launches(0, 0, 16).is_empty());
 }
 
 #[test]
@@ -203,7 +223,10 @@ fn greedy_rows_give_their_lowest_best_real_token_and_the_others_come_whole() {
     {
         assert!(row.iter().copied().eq(weights.iter().map(|weight| weight * input)));
     }
-    assert_eq!(*cuda.runtime.log.lock().unwrap(), ["gather_logits", "download"]);
+    assert_eq!(
+        *cuda.runtime.log.lock().unwrap(),
+        ["prepare_inputs", "cuBLAS", "find_best", "download", "download", "download"]
+    );
     let matrix = Synthetic { precision: Precision::Bf16, rows: 2, columns: 32 };
     assert!(cuda.load_linear(&matrix, Some(Quantization::Q8)).is_err());
 }

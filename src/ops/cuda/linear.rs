@@ -1,0 +1,93 @@
+//! Launches the kernels of `linear.cu`, and cuBLAS between them.
+
+use anyhow::{Result, ensure};
+use candle_core::DType::{BF16, F32};
+use candle_core::Tensor;
+
+use super::runtime::Argument::{Null, Tensor as At, Words};
+use super::runtime::{Launch, Runtime};
+use super::{Cuda, WARP, gated_kind};
+use crate::ops::{Fusion, Ops};
+
+/// The most rows of each kernel. Past the last, cuBLAS is as fast.
+const KERNELS: [(usize, &str); 2] = [(8, "linear_8"), (16, "linear_16")];
+/// These four are as in `linear.cu`.
+const NO_GATE: u32 = u32::MAX;
+const PANEL_ROWS: usize = 16;
+const INPUTS_OF_WARP: usize = 256;
+const MAX_WARPS: usize = 8;
+/// Inputs in one load of weights. The kernels load whole and aligned pieces only.
+const LOAD: usize = 8;
+
+impl<R: Runtime> Cuda<R> {
+    pub(super) fn project(&self, x: &Tensor, weights: &Tensor, fusion: Fusion) -> Result<Tensor> {
+        let Fusion { norm, bias, gate, residual } = fusion;
+        let Some(gate_kind) = gate.map_or(Some(NO_GATE), gated_kind) else {
+            let product =
+                |x: &Tensor| self.fused_linear(x, weights, Fusion { norm, bias, ..Fusion::default() });
+            return Fusion { gate, residual, ..Fusion::default() }.around(self, x, product);
+        };
+        let ((rows, inputs), products) = (x.dims2()?, weights.dim(0)?);
+        let outputs = if gate.is_some() { products / 2 } else { products };
+        ensure!(
+            weights.dims() == [products, inputs]
+                && (gate.is_none() || products == 2 * outputs)
+                && norm.is_none_or(|norm| norm.weight.dims() == [inputs])
+                && bias.is_none_or(|bias| bias.dims() == [products])
+                && residual.is_none_or(|(stream, _)| stream.dims() == [rows, outputs]),
+            "a linear layer of {:?} does not fit {x:?}, or what is fused with it",
+            weights.shape()
+        );
+        if rows == 0 {
+            return self.floats(0, outputs);
+        }
+        let (epsilon, scale) =
+            (norm.map_or(0.0, |norm| norm.epsilon), residual.map_or(0.0, |(_, scale)| scale));
+        let layer = [
+            rows.try_into()?,
+            inputs.try_into()?,
+            outputs.try_into()?,
+            gate_kind,
+            epsilon.to_bits(),
+            scale.to_bits(),
+        ];
+        let is_aligned = |tensor: &Tensor| tensor.layout().start_offset().is_multiple_of(LOAD);
+        let loads_whole = inputs.is_multiple_of(LOAD)
+            && is_aligned(x)
+            && is_aligned(weights)
+            && norm.is_none_or(|norm| is_aligned(&norm.weight));
+        let has_finish = bias.is_some() || gate.is_some() || residual.is_some();
+        let [norm, bias, residual] =
+            [norm.map(|norm| &norm.weight), bias, residual.map(|(stream, _)| stream)]
+                .map(|floats| floats.map_or(Null, |floats| At(floats, F32)));
+
+        if loads_whole && let Some(&(_, kernel)) = KERNELS.iter().find(|&&(most, _)| rows <= most) {
+            let out = self.floats(rows, outputs)?;
+            let arguments =
+                [At(x, F32), At(weights, BF16), At(&out, F32), norm, bias, residual, Words(&layer)];
+            let warps = inputs.div_ceil(INPUTS_OF_WARP).min(MAX_WARPS);
+            // No more blocks than run at once, so that each loads its inputs for many panels.
+            let blocks =
+                products.div_ceil(PANEL_ROWS).min(self.runtime.multiprocessors() * (MAX_WARPS / warps));
+            let (grid, threads) = ([blocks, 1, 1], warps * WARP);
+            // SAFETY: the shapes and the alignment were checked above.
+            unsafe { self.runtime.launch(Launch { kernel, grid, threads, arguments: &arguments }) }?;
+            return Ok(out);
+        }
+
+        let rounded = self.runtime.allocate((rows, inputs).into(), BF16)?;
+        let arguments = [At(x, F32), At(&rounded, BF16), norm, Words(&layer)];
+        // SAFETY: the shapes were checked above.
+        unsafe { self.on_rows("prepare_inputs", (rows, inputs), &arguments) }?;
+        let products = self.floats(rows, products)?;
+        self.runtime.multiply(&rounded, weights, &products)?;
+        if !has_finish {
+            return Ok(products);
+        }
+        let out = self.floats(rows, outputs)?;
+        let arguments = [At(&products, F32), At(&out, F32), bias, residual, Words(&layer)];
+        // SAFETY: as above.
+        unsafe { self.on_rows("finish_outputs", (rows, outputs), &arguments) }?;
+        Ok(out)
+    }
+}
