@@ -3,87 +3,29 @@
 import argparse
 import json
 import math
-import random
 import re
+import shutil
+import statistics
 import struct
 import subprocess
 import sys
 import tempfile
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from random_model import SHAPE, write_random_model, write_tokenizer
 from serving import serving
 
-SHAPE = "layers=16,hidden=2048,mlp=8192,heads=32,kv_heads=8,vocab=128256"
 CLIENTS = [1, 16, 128]
 OUTPUT_TOKENS = 128
 PROMPTS = ["The lighthouse keeper climbed the stairs, and ", "def mean(values):\n", "One, two, three. " * 40]
 # bf16 keeps eight bits, so a logit of 16 is already rounded by up to 0.06.
 MEAN_TOLERANCE, WORST_TOLERANCE = 0.06, 0.5
-
-
-def tensor_shapes(shape: dict[str, int]) -> dict[str, list[int]]:
-    hidden, mlp = shape["hidden"], shape["mlp"]
-    keys = hidden // shape["heads"] * shape["kv_heads"]
-    layer = {
-        "input_layernorm": [hidden],
-        "post_attention_layernorm": [hidden],
-        "mlp.down_proj": [hidden, mlp],
-    }
-    layer |= {f"mlp.{name}_proj": [mlp, hidden] for name in ["gate", "up"]}
-    layer |= {f"self_attn.{name}_proj": [keys if name in "kv" else hidden, hidden] for name in "qkvo"}
-    shapes = {"embed_tokens": [shape["vocab"], hidden], "norm": [hidden]}
-    shapes |= {
-        f"layers.{index}.{name}": dims for index in range(shape["layers"]) for name, dims in layer.items()
-    }
-    return {f"model.{name}.weight": dims for name, dims in shapes.items()}
-
-
-def write_weights(path: Path, shape: dict[str, int]) -> None:
-    """In bf16. Each matrix is cut from one run of noise, whose length no width divides."""
-    rng = random.Random(0)
-    noise = b"".join(struct.pack("<f", rng.gauss(0, shape["hidden"] ** -0.5))[2:] for _ in range(1_000_003))
-    header, end = {}, 0
-    for name, dims in tensor_shapes(shape).items():
-        start, end = end, end + 2 * math.prod(dims)
-        header[name] = {"dtype": "BF16", "shape": dims, "data_offsets": [start, end]}
-    with path.open("wb") as file:
-        encoded = json.dumps(header).encode()
-        file.write(struct.pack("<Q", len(encoded)) + encoded)
-        for dims in tensor_shapes(shape).values():
-            left, turn = 2 * math.prod(dims), 2 * rng.randrange(len(noise) // 2)
-            source = noise[turn:] + noise[:turn] if len(dims) == 2 else struct.pack("<f", 1)[2:] * dims[0]
-            while left:
-                left -= file.write(source[:left])
-
-
-def write_random_model(folder: Path, description: str) -> None:
-    """A Llama whose tokens are the bytes, and then words that only it writes."""
-    shape = {key: int(value) for key, value in re.findall(r"(\w+)=(\d+)", f"{SHAPE},{description}")}
-    if len(shape) > SHAPE.count("="):
-        sys.exit(f"error: --shape takes the keys of {SHAPE}")
-    config = {
-        "model_type": "llama",
-        "num_hidden_layers": shape["layers"],
-        "hidden_size": shape["hidden"],
-        "intermediate_size": shape["mlp"],
-        "num_attention_heads": shape["heads"],
-        "num_key_value_heads": shape["kv_heads"],
-        "vocab_size": shape["vocab"],
-        "max_position_embeddings": 8192,
-    }
-    tokens = [f"<0x{byte:02X}>" for byte in range(256)] + [f"▁w{n}" for n in range(256, shape["vocab"])]
-    decoders = [{"type": "Replace", "pattern": {"String": "▁"}, "content": " "}, {"type": "ByteFallback"}]
-    vocabulary = {token: id for id, token in enumerate(tokens)}
-    tokenizer = {
-        "model": {"type": "BPE", "byte_fallback": True, "vocab": vocabulary, "merges": []},
-        "decoder": {"type": "Sequence", "decoders": decoders},
-    }
-    (folder / "config.json").write_text(json.dumps(config))
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    write_weights(folder / "model.safetensors", shape)
+CHECKPOINTS = Path(__file__).parent.parent / "tests/fixtures/tiny"
+SERVERS_AT_ONCE = 8
 
 
 def streamed_bytes(folder: Path) -> int:
@@ -105,9 +47,12 @@ def complete(url: str, **body: Any) -> Any:
         return json.load(reply)["choices"][0]
 
 
-def compare(url: str, cpu_url: str) -> bool:
-    """The CPU scores what the device wrote in one mixed batch, with logprobs and without."""
-    jobs = [{"prompt": p, "max_tokens": 24, "logprobs": logprobs} for p in PROMPTS for logprobs in [0, None]]
+def gaps(url: str, cpu_url: str, prompts: list[Any]) -> tuple[list[float], list[float]]:
+    """The CPU scores what the device wrote in one mixed batch, with logprobs and without.
+
+    Returns how far the logprobs differ, and how far each greedy token is below the CPU's best.
+    """
+    jobs = [{"prompt": p, "max_tokens": 24, "logprobs": logprobs} for p in prompts for logprobs in [0, None]]
     with ThreadPoolExecutor(len(jobs)) as pool:
         choices = list(pool.map(lambda job: complete(url, **job), jobs))
     differences, shortfalls = [], []
@@ -120,16 +65,40 @@ def compare(url: str, cpu_url: str) -> bool:
             differences += [
                 abs(a - b) for a, b in zip(choice["logprobs"]["token_logprobs"], expected, strict=True)
             ]
+    return differences, shortfalls
+
+
+def compare(url: str, cpu_url: str) -> bool:
+    differences, shortfalls = gaps(url, cpu_url, PROMPTS)
     mean, worst = sum(differences) / len(differences), max(differences)
     print(f"logprobs against the CPU: mean difference {mean:.4f}, worst {worst:.4f}")
     print(f"greedy tokens: at worst {max(shortfalls):.4f} below the CPU's best")
     return mean < MEAN_TOLERANCE and max(worst, *shortfalls) < WORST_TOLERANCE
 
 
+def family_agrees(binary: str, device: str, checkpoint: Path) -> bool:
+    """Judged by most tokens, since where two experts nearly tie, bf16 may choose the other."""
+    reference = json.loads((checkpoint / "reference.json").read_text())
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(checkpoint, folder, dirs_exist_ok=True)
+        write_tokenizer(Path(folder), [f"▁w{token}" for token in range(len(reference["logits"][0]))])
+        options = [folder, "--kv-cache-size", "64MB", "--max-model-len", "96", "--threads", "1", "--device"]
+        with serving(binary, *options, device) as server, serving(binary, *options, "cpu") as cpu:
+            prompts = [reference["tokens"][:end] for end in [1, 13, 70]]
+            # Each prompt is judged by itself, since each length has kernels of its own.
+            found = [gaps(server.url, cpu.url, [prompt]) for prompt in prompts]
+    median = max(statistics.median(differences) for differences, _ in found)
+    shortfall = max(statistics.quantiles(shortfalls)[-1] for _, shortfalls in found)
+    worst = max(max(differences) for differences, _ in found)
+    print(f"{checkpoint.name:20} median difference {median:.4f}, worst {worst:.4f}\n", end="")
+    return max(median, shortfall) < MEAN_TOLERANCE
+
+
 def measure(binary: str, url: str, steps_a_second: float | None) -> None:
     print("clients  output tokens/s  share of the bandwidth limit")
     for clients in CLIENTS:
         load = ["--concurrency", str(clients), "--input-len", "4", "--output-len", str(OUTPUT_TOKENS)]
+        load += ["--requests", str(8 * clients)]
         report = subprocess.check_output(
             [binary, "bench", "--base-url", url, "--temperature", "0", *load], text=True
         )
@@ -149,6 +118,7 @@ def main() -> None:
         "folder", nargs="?", type=Path, help="a model in safetensors; by default, random weights"
     )
     parser.add_argument("--shape", default="", help=f"of the random weights; any of {SHAPE}")
+    parser.add_argument("--families", action="store_true", help="also check a tiny model of each family")
     parser.add_argument("--device", default="cuda", help="cuda:N, or cpu to try this script without a GPU")
     parser.add_argument("--binary", required=True, help="by default, built from this checkout")
     flags = parser.parse_args()
@@ -159,6 +129,11 @@ def main() -> None:
     print(selftest.stdout, end="", flush=True)
     if selftest.returncode:
         sys.exit("FAILED")
+    if flags.families:
+        with ThreadPoolExecutor(SERVERS_AT_ONCE) as pool:
+            check = partial(family_agrees, flags.binary, flags.device)
+            if not all(list(pool.map(check, sorted(CHECKPOINTS.iterdir())))):
+                sys.exit("FAILED: a family's logprobs differ by more than bf16 explains")
     bandwidth = re.search(r"bandwidth: (\d+)", selftest.stdout)
     with tempfile.TemporaryDirectory() as scratch:
         folder = flags.folder or Path(scratch)
