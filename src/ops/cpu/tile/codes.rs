@@ -52,7 +52,7 @@ macro_rules! unrolled {
         })+
     };
 }
-pub(super) use unrolled;
+pub(in crate::ops::cpu) use unrolled;
 
 /// The order of a block's quads that reads its words most evenly, which keeps the memory busy.
 pub const fn quad_at(bits: usize, turn: usize) -> usize {

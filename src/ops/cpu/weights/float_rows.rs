@@ -5,6 +5,7 @@ use pulp::Simd;
 
 use crate::ops::Precision;
 use crate::ops::cpu::isa::{Floats, Isa};
+use crate::ops::cpu::tile::codes::unrolled;
 use crate::ops::cpu::tile::float::Element;
 use crate::simd::WIDEST;
 
@@ -24,42 +25,52 @@ impl FloatRows<'_> {
     pub fn read_columns<I: Isa>(self, isa: I, (row, input): (usize, usize), columns: &mut [Floats<I>]) {
         let size = self.precision.bytes();
         for (index, columns) in columns.chunks_exact_mut(2 * I::LANES).enumerate() {
-            let mut squares = [[isa.simd().splat_f32s(0.0); WIDEST]; 2];
-            for lane in 0..I::LANES {
-                let start = ((row + lane) * self.inputs + input + index * 2 * I::LANES) * size;
-                let Some(bytes) = self.bytes.get(start..start + 2 * I::LANES * size) else { continue };
-                let (first, second) = (bytes.as_ptr(), bytes[I::LANES * size..].as_ptr());
-                // SAFETY: `bytes` has two vectors' worth of elements.
-                [squares[0][lane], squares[1][lane]] = unsafe {
-                    match self.precision {
-                        // Pairs are moved whole, which takes half the work.
-                        Precision::Bf16 => [f32::load(isa, first.cast()), squares[1][lane]],
-                        Precision::F16 => [f16::load(isa, first.cast()), f16::load(isa, second.cast())],
-                        Precision::F32 => [f32::load(isa, first.cast()), f32::load(isa, second.cast())],
-                    }
-                };
-            }
-            let first = transposed(isa, squares[0]);
+            let start = (row * self.inputs + input + index * 2 * I::LANES) * size;
             if self.precision == Precision::Bf16 {
-                for (columns, &pairs) in columns.as_chunks_mut().0.iter_mut().zip(&first) {
-                    *columns = isa.split_pairs(isa.simd().transmute_u32s_f32s(pairs));
+                // Pairs are moved whole, which takes half the work.
+                let (square, (columns, _)) = (self.square::<I, f32>(isa, start), columns.as_chunks_mut());
+                for pair in 0..I::LANES {
+                    columns[pair] = isa.split_pairs(isa.simd().transmute_u32s_f32s(square[pair]));
                 }
-            } else {
-                columns[..I::LANES].copy_from_slice(&first[..I::LANES]);
-                columns[I::LANES..].copy_from_slice(&transposed(isa, squares[1])[..I::LANES]);
+                continue;
+            }
+            for (half, columns) in columns.chunks_exact_mut(I::LANES).enumerate() {
+                let start = start + half * I::LANES * size;
+                let square = match self.precision {
+                    Precision::F16 => self.square::<I, f16>(isa, start),
+                    _ => self.square::<I, f32>(isa, start),
+                };
+                columns.copy_from_slice(&square[..I::LANES]);
             }
         }
+    }
+
+    /// A vector's worth of as many rows as there are lanes, from this byte on, transposed.
+    #[inline(always)]
+    fn square<I: Isa, E: Element>(self, isa: I, start: usize) -> [Floats<I>; WIDEST] {
+        let mut square = [isa.simd().splat_f32s(0.0); WIDEST];
+        unrolled!(LANE in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15] {
+            let start = start + LANE * self.inputs * self.precision.bytes();
+            if LANE < I::LANES && let Some(bytes) = self.bytes.get(start..start + I::LANES * size_of::<E>()) {
+                // SAFETY: `bytes` has a vector's worth of elements.
+                square[LANE] = unsafe { E::load(isa, bytes.as_ptr().cast()) };
+            }
+        });
+        transposed(isa, square)
     }
 }
 
 /// Of as many vectors as there are lanes. Each round moves one bit of a number's row into its column.
 #[inline(always)]
 fn transposed<I: Isa>(isa: I, mut square: [Floats<I>; WIDEST]) -> [Floats<I>; WIDEST] {
-    for _ in 0..I::LANES.ilog2() {
+    // Unrolled, so that the square stays in registers.
+    unrolled!(ROUND in [0, 1, 2, 3] {
         let before = square;
-        for index in 0..I::LANES / 2 {
-            [square[2 * index], square[2 * index + 1]] = isa.zip(before[index], before[index + I::LANES / 2]);
-        }
-    }
+        unrolled!(INDEX in [0, 1, 2, 3, 4, 5, 6, 7] {
+            if 1 << ROUND < I::LANES && INDEX < I::LANES / 2 {
+                [square[2 * INDEX], square[2 * INDEX + 1]] = isa.zip(before[INDEX], before[INDEX + I::LANES / 2]);
+            }
+        });
+    });
     square
 }

@@ -7,6 +7,7 @@ use pulp::Simd;
 use super::float_rows::FloatRows;
 use super::layout::{BLOCK, BLOCKS, BitField, Layout, QUADS, SUPER_BLOCK, Scales, bit_fields, zero_point};
 use crate::ops::cpu::isa::{Floats, Isa};
+use crate::ops::cpu::tile::codes::unrolled;
 use crate::simd::{ROUNDER, Vectors};
 
 /// First guesses of a scale: a block's range is divided by this many more codes than there are.
@@ -51,6 +52,10 @@ pub fn quantize_panel<I: Isa>(
         let (header, words) = stored.split_at_mut(layout.header_bytes() * width);
         let (small_scales, factors) = header.split_at_mut(scale_bytes * width);
         let factors: &mut [f16] = bytemuck::cast_slice_mut(factors);
+        let mut shares = [0.0; BLOCKS];
+        for (share, importance) in shares.iter_mut().zip(importance.as_chunks::<BLOCK>().0) {
+            *share = importance.iter().sum::<f32>().recip();
+        }
         for column in (0..width).step_by(I::LANES) {
             weights.read_columns(isa, (column, group * inputs), &mut vectors[..inputs]);
             let block = |index: usize| Block::<I> {
@@ -64,52 +69,59 @@ pub fn quantize_panel<I: Isa>(
                 *line = if layout.scales == Scales::Centred {
                     block(index).centred()
                 } else {
-                    block(index).fit()
+                    block(index).fit(shares[index])
                 };
             }
             // The codes are chosen for the scales and the minimums as they are stored.
             if layout.scales == Scales::SixBit {
                 let small = store_factors::<I>(simd, &mut lines, &mut factors[column..]);
-                pack::<I, 6, _>(simd, small, &mut small_scales[4 * column..]);
+                pack::<I, 6, { 2 * BLOCKS }>(
+                    simd,
+                    #[inline(always)]
+                    |index| small[index],
+                    &mut small_scales[4 * column..],
+                );
             } else {
                 lines[0] = store::<I>(layout, lines[0].0, lines[0].1, &mut factors[column..]);
             }
             for (index, words) in words.chunks_exact_mut(4 * layout.bits * width).enumerate() {
-                let (block, (inverse, minimum), mut codes) =
-                    (block(index), lines[index], [lines[0].0; BLOCK]);
-                for (code, &weight) in codes.iter_mut().zip(block.weights) {
-                    *code = block.code(weight, inverse, minimum);
-                }
+                let (block, (inverse, minimum), words) =
+                    (block(index), lines[index], &mut words[4 * column..]);
+                let code = std::convert::identity(
+                    #[inline(always)]
+                    |input: usize| block.code(block.weights[input], inverse, minimum),
+                );
                 match layout.bits {
-                    4 => pack::<I, 4, _>(simd, codes, &mut words[4 * column..]),
-                    _ => pack::<I, 8, _>(simd, codes, &mut words[4 * column..]),
+                    4 => pack::<I, 4, BLOCK>(simd, code, words),
+                    _ => pack::<I, 8, BLOCK>(simd, code, words),
                 }
             }
         }
     }
 }
 
-/// Writes whole numbers of `BITS` bits into the lines of words that hold them.
+/// Writes `LEN` whole numbers of `BITS` bits into the lines of words that hold them.
 #[inline(always)]
 fn pack<I: Isa, const BITS: usize, const LEN: usize>(
     simd: I::Simd,
-    numbers: [Floats<I>; LEN],
+    number: impl Fn(usize) -> Floats<I>,
     lines: &mut [u8],
 ) {
     let mut words = [simd.splat_u32s(0); QUADS];
-    for (index, numbers) in numbers.as_chunks::<4>().0.iter().enumerate() {
-        let mut quad = simd.splat_u32s(0);
-        for (&number, shift) in numbers.iter().zip([0, 8, 16, 24]) {
-            let bits = simd.transmute_u32s_f32s(simd.add_f32s(number, simd.splat_f32s(ROUNDER)));
-            let byte = simd.and_u32s(bits, simd.splat_u32s(0xFF));
-            quad = simd.or_u32s(quad, simd.wrapping_dyn_shl_u32s(byte, simd.splat_u32s(shift)));
+    unrolled!(QUAD in [0, 1, 2, 3, 4, 5, 6, 7] {
+        if 4 * QUAD < LEN {
+            let mut quad = simd.splat_u32s(0);
+            unrolled!(BYTE in [0, 1, 2, 3] {
+                let bits = simd.transmute_u32s_f32s(simd.add_f32s(number(4 * QUAD + BYTE), simd.splat_f32s(ROUNDER)));
+                let byte = simd.and_u32s(bits, simd.splat_u32s(0xFF));
+                quad = simd.or_u32s(quad, simd.wrapping_dyn_shl_u32s(byte, simd.splat_u32s(8 * BYTE as u32)));
+            });
+            for BitField { word, shift, mask } in bit_fields(BITS, LEN * BITS / 32, QUAD) {
+                let field = simd.and_u32s(quad, simd.splat_u32s(mask));
+                words[word] = simd.or_u32s(words[word], simd.wrapping_dyn_shl_u32s(field, simd.splat_u32s(shift)));
+            }
         }
-        for BitField { word, shift, mask } in bit_fields(BITS, LEN * BITS / 32, index) {
-            let field = simd.and_u32s(quad, simd.splat_u32s(mask));
-            words[word] =
-                simd.or_u32s(words[word], simd.wrapping_dyn_shl_u32s(field, simd.splat_u32s(shift)));
-        }
-    }
+    });
     for (line, word) in words[..LEN * BITS / 32].iter().enumerate() {
         lines[4 * line * I::PANEL_WIDTH..][..4 * I::LANES].copy_from_slice(bytemuck::bytes_of(word));
     }
@@ -244,12 +256,11 @@ impl<I: Isa> Block<'_, I> {
     }
 
     /// For each first guess, fits a line from its codes to the weights by weighted least squares.
-    /// Keeps the best.
+    /// Keeps the best. `share` is the inverse of the sum of the block's importance.
     #[inline(always)]
-    fn fit(&self) -> (Floats<I>, Floats<I>) {
+    fn fit(&self, share: f32) -> (Floats<I>, Floats<I>) {
         let (simd, (low, high)) = (self.simd, self.range());
-        let (zero, share) =
-            (simd.splat_f32s(0.0), simd.splat_f32s(self.importance.iter().sum::<f32>().recip()));
+        let (zero, share) = (simd.splat_f32s(0.0), simd.splat_f32s(share));
         let mut mean = zero;
         for (&weight, &importance) in self.weights.iter().zip(self.importance) {
             mean = simd.mad(weight, simd.splat_f32s(importance), mean);
