@@ -13,7 +13,7 @@ use super::partial::Partial;
 use super::rounding::Rounder;
 use super::segment::{Band, QUERY_PAIRS, Queries, Segment, Work};
 use super::sharing::{Row, SEGMENT_BLOCKS, SEGMENT_TOKENS, covered};
-use super::tile::Ahead;
+use super::tile::{Ahead, most_rows};
 use super::trunk::{add_trunks, trees};
 use crate::ops::cache_line::prefetch_all;
 use crate::ops::cpu::isa::Isa;
@@ -142,7 +142,7 @@ impl WorkItem<'_> {
         bands.resize_with(bands.len().max(tree.len()), Vec::new);
         for (segment, bands) in tree.iter().zip(&mut *bands) {
             bands.clear();
-            bands.extend(segment.bands(visible, I::UNROLLED_ROWS));
+            bands.extend(segment.bands(visible, most_rows::<I>()));
         }
         let works = || tree.iter().zip(&*bands).map(|(segment, bands)| Work { shape, segment, bands });
         let pages = tree.iter().map(|segment| segment.own().len() * heads.len()).sum();

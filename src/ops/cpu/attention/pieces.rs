@@ -45,7 +45,9 @@ pub fn pieces<'a>(cache: &'a Cache, layer: &'a Attention, rows: &'a [Row], threa
     let items = whole_items(cache, layer, rows, threads);
     let largest = items.iter().map(cost).sum::<usize>() / (EVEN_PIECES * threads);
     let mut pieces = Vec::new();
-    for item in items {
+    for (later, item) in (0..items.len()).rev().zip(items) {
+        // The job ends on smaller pieces, so that a thread that has fallen behind keeps the others waiting less.
+        let largest = if later < threads { largest / EVEN_PIECES } else { largest };
         let Range { start, end } = item.positions;
         let splits = start / SPLIT_TOKENS..end.div_ceil(SPLIT_TOKENS);
         let mut add = |positions: Range<usize>, is_split: bool| {

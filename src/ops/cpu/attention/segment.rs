@@ -11,11 +11,11 @@ use super::partial::Partial;
 use super::rounding::{largest_value, round_pairs};
 use super::sharing::{SEGMENT_BLOCKS, SEGMENT_TOKENS, covered};
 use super::softmax::{raise_maximum, weigh};
-use super::tile::{Ahead, TILE_VECTORS, Tile};
+use super::tile::{Ahead, TILE_VECTORS, Tile, with_tile_rows};
 use crate::ops::BLOCK_TOKENS;
 use crate::ops::cpu::isa::{Floats, Isa, Words};
 use crate::ops::cpu::tile::float::Element;
-use crate::ops::cpu::tile::{Grid, split_evenly, with_rows};
+use crate::ops::cpu::tile::{Grid, split_evenly};
 use crate::simd::{Vectors, WIDEST};
 
 /// The padding keeps the rows of a tile out of each other's sets of the L1 cache.
@@ -120,7 +120,7 @@ impl Queries {
                 let first = band.queries.start;
                 let scores = scores.from(first, index * BLOCK_TOKENS + slot);
                 // SAFETY: a page is a whole number of tiles, and `reset` made room for a segment.
-                with_rows!(band.queries.len(), ROWS => unsafe {
+                with_tile_rows!(band.queries.len(), ROWS => unsafe {
                     let mut tile = Tile::<I, ROWS>::zero(isa);
                     for part in 0..depth.div_ceil(QUERY_PAIRS) {
                         let (rows, done) = (rounded.at(part * self.scales.len() + first, 0), part * QUERY_PAIRS);
@@ -204,7 +204,7 @@ impl Queries {
                 let (dots, sums) = (dots.from(first, column), sums.from(first, column));
                 let dots = |row| dots.at(row, 0).cast::<[Words<I>; TILE_VECTORS]>();
                 // SAFETY: `reset` made room for a segment's weights, and for whole tiles of sums.
-                with_rows!(band.queries.len(), ROWS => unsafe {
+                with_tile_rows!(band.queries.len(), ROWS => unsafe {
                     let mut tile = Tile::<I, ROWS>::zero(isa);
                     if pages.start > band.pages.start {
                         for row in 0..ROWS {

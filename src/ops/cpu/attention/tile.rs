@@ -8,6 +8,21 @@ use crate::ops::cpu::isa::{Floats, Isa, Words};
 
 pub const TILE_VECTORS: usize = 2;
 
+/// The most rows of a tile. AVX-512 has the registers for more than a linear layer's wider tiles have.
+pub const fn most_rows<I: Isa>() -> usize {
+    if I::LANES >= 16 { 8 } else { I::UNROLLED_ROWS }
+}
+
+/// As `with_rows`, up to [`most_rows`]. The condition keeps tiles that never run from being compiled.
+macro_rules! with_tile_rows {
+    ($rows:expr, $name:ident => $code:expr) => {
+        $crate::ops::cpu::tile::with_rows!($rows, $name => {
+            if const { $name <= $crate::ops::cpu::attention::tile::most_rows::<I>() } { $code } else { unreachable!() }
+        }, 1, 2, 3, 4, 5, 6, 7, 8)
+    };
+}
+pub(super) use with_tile_rows;
+
 /// `ROWS` rows of integer sums. They are exact, so their order does not matter.
 pub struct Tile<I: Isa, const ROWS: usize> {
     isa: I,
