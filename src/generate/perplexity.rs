@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::loaded::{calibrated, read_tokenizer};
 use crate::model::{self, Input, LoadOptions, Model, Row, Solo, Span, Workers};
-use crate::sampling::Logprobs;
+use crate::sampling::{Logprobs, ban_padding};
 use crate::text::TokenId;
 
 /// Rows of one forward pass, whose logits are held at once.
@@ -42,7 +42,7 @@ pub fn perplexity(
 
     let (start, mut logprobs, mut done) = (Instant::now(), Vec::new(), 0);
     for window in tokens.chunks(window - opening.len()) {
-        logprobs.extend(score(model.as_mut(), &[&opening, window].concat())?);
+        logprobs.extend(score(model.as_mut(), &[&opening, window].concat(), tokenizer.vocab_size())?);
         done += window.len();
         progress(done, tokens.len());
     }
@@ -50,8 +50,8 @@ pub fn perplexity(
     Ok(Perplexity { value: libm::exp(-mean), tokens: logprobs.len(), time: start.elapsed() })
 }
 
-/// The logprob of each token but the first.
-fn score(model: &mut dyn Model, tokens: &[TokenId]) -> Result<Vec<f32>> {
+/// The logprob of each token but the first, among the `known` tokens of the tokenizer.
+fn score(model: &mut dyn Model, tokens: &[TokenId], known: usize) -> Result<Vec<f32>> {
     let vocab_size = model.info().vocab_size;
     ensure!(
         tokens.iter().all(|&token| (token as usize) < vocab_size),
@@ -66,8 +66,9 @@ fn score(model: &mut dyn Model, tokens: &[TokenId]) -> Result<Vec<f32>> {
         model.forward(&[Span { start: logprobs.len(), rows, place: solo.place() }])?;
         let mut logits = vec![0.0; inputs.len() * vocab_size];
         model.logits(0, &mut logits)?;
-        for (row, &target) in logits.chunks_exact(vocab_size).zip(targets) {
-            logprobs.push(Logprobs::new(row, 0)?.of(target));
+        for (row, &target) in logits.chunks_exact_mut(vocab_size).zip(targets) {
+            ban_padding(row, known);
+            logprobs.push(Logprobs::new(&*row, 0)?.of(target));
         }
     }
     Ok(logprobs)

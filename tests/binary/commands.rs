@@ -47,6 +47,25 @@ fn perplexity_agrees_with_the_server_and_quantizing_costs_little() {
 }
 
 #[test]
+fn perplexity_gives_no_probability_to_padding() {
+    // The tokenizer has one of the model's 96 tokens, which is then certain.
+    let (folder, tiny) =
+        (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/tiny/llama"));
+    let path = |name| folder.path().join(name);
+    for name in ["config.json", "model.safetensors"] {
+        std::fs::copy(format!("{tiny}/{name}"), path(name)).unwrap();
+    }
+    let tokenizer = json!({
+        "model": {"type": "BPE", "vocab": {"a": 0}, "merges": []},
+        "decoder": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false},
+    });
+    std::fs::write(path("tokenizer.json"), tokenizer.to_string()).unwrap();
+    std::fs::write(path("text"), "a".repeat(20)).unwrap();
+    let mut command = sconce(&["perplexity", "--window", "16"]);
+    assert_eq!(figures(command.arg(folder.path()).arg(path("text")), &["perplexity"])[0][0], 1.0);
+}
+
+#[test]
 fn bench_counts_the_tokens_that_the_server_reports() {
     let server = Server::start(SMOLLM2, &[]);
     let url = format!("http://127.0.0.1:{}/v1/", server.port);
