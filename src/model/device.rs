@@ -73,16 +73,18 @@ pub fn on_device<W: OnDevice>(options: &LoadOptions, workers: &Arc<Workers>, wor
     work.run(cpu, Placement { kernels, fell_back_from, gpu: None })
 }
 
-/// Kernels that have passed their check are not checked again for each model that loads.
+/// Kernels are checked once, and not again for each model that loads.
 fn checked_cpu(level: Level, cache_type: CacheType, workers: &Arc<Workers>) -> Result<Cpu> {
-    static PASSED: Mutex<Vec<(Level, CacheType)>> = Mutex::new(Vec::new());
+    /// What was asked for, and the level that passed in its place.
+    static PASSED: Mutex<Vec<((Level, CacheType), Level)>> = Mutex::new(Vec::new());
+    let cpu = |level| anyhow::Ok(Cpu::new(level, Arc::clone(workers))?.with_cache(cache_type));
     let passed = || PASSED.lock().unwrap_or_else(PoisonError::into_inner);
-    let mut cpu = Cpu::new(level, Arc::clone(workers))?.with_cache(cache_type);
-    if !passed().contains(&(level, cache_type)) {
-        cpu = cpu.checked()?;
-        passed().push((cpu.level(), cache_type));
+    if let Some(&(_, level)) = passed().iter().find(|(asked, _)| *asked == (level, cache_type)) {
+        return cpu(level);
     }
-    Ok(cpu)
+    let checked = cpu(level)?.checked()?;
+    passed().push(((level, cache_type), checked.level()));
+    Ok(checked)
 }
 
 /// Runs `work` on these CUDA kernels if they pass their check, and otherwise on the portable ones.

@@ -222,8 +222,9 @@ impl Pipeline {
             guide.favor_closer(logits, self.temperature);
             scan::mask(logits, allowed.words());
             // These two would turn a likely answer, or a call's argument, into a wrong one.
-            chain.iter_mut().for_each(|chain| chain.xtc = chain.xtc.filter(|_| guide.is_free_text(&allowed)));
-            if !self.detour.penalized.is_empty() && !guide.is_free_text(&allowed) {
+            let has_xtc = chain.as_ref().is_some_and(|chain| chain.xtc.is_some());
+            if (has_xtc || !self.detour.penalized.is_empty()) && !guide.is_free_text(&allowed) {
+                chain.iter_mut().for_each(|chain| chain.xtc = None);
                 self.detour.penalized.clear();
             }
         }

@@ -42,7 +42,7 @@ impl LoopBreaker {
         let relapses = WARY_REWINDS - self.rewinds_left;
         let detour = &mut sequence.pipeline.detour;
         detour.penalty = (relapses as f32 * PENALTY_STEP).min(MOST_PENALTY);
-        detour.penalized = repeats.prose_tokens(WARY_TOKENS);
+        detour.penalized = if relapses > 0 { repeats.prose_tokens(WARY_TOKENS) } else { Default::default() };
     }
 
     pub fn next_move(&mut self, sequence: &mut Sequence) -> Move {
