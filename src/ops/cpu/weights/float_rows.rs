@@ -21,7 +21,6 @@ impl FloatRows<'_> {
     /// Fills `columns` from this row and input on. Their number must be a multiple of twice the lanes.
     /// Rows past the last are zeros.
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "indexed loops with constant bounds unroll most reliably")]
     pub fn read_columns<I: Isa>(self, isa: I, (row, input): (usize, usize), columns: &mut [Floats<I>]) {
         let size = self.precision.bytes();
         for (index, columns) in columns.chunks_exact_mut(2 * I::LANES).enumerate() {
