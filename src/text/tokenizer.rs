@@ -5,11 +5,7 @@ use std::sync::OnceLock;
 use anyhow::{Result, anyhow, ensure};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use tokenizers::models::bpe::BPE;
-use tokenizers::{
-    DecoderWrapper, Model, NormalizerWrapper, OffsetType, PostProcessorWrapper, PreTokenizer,
-    PreTokenizerWrapper, TokenizerImpl,
-};
+use tokenizers::{Model, OffsetType, PreTokenizer};
 
 use super::{Channels, REASONING_MARKERS, TokenId, guard};
 
@@ -162,13 +158,8 @@ impl Tokenizer {
     }
 }
 
-type BpeTokenizer =
-    TokenizerImpl<BPE, NormalizerWrapper, PreTokenizerWrapper, PostProcessorWrapper, DecoderWrapper>;
-
 pub(super) fn parse(json: &str) -> Result<tokenizers::Tokenizer> {
-    // Unless it is told the kind of model, the library copies the vocabulary and the merges several times over.
-    let bpe = serde_json::from_str::<BpeTokenizer>(json).map(tokenizers::Tokenizer::from);
-    let mut inner = bpe.or_else(|_| serde_json::from_str(json)).map_err(|error| {
+    let mut inner = serde_json::from_str::<tokenizers::Tokenizer>(json).map_err(|error| {
         if serde_json::from_str::<IgnoredAny>(json).is_err_and(|error| error.is_eof()) {
             anyhow!("it is cut off")
         } else {
