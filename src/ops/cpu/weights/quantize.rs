@@ -87,6 +87,7 @@ pub fn quantize_panel<I: Isa>(
             for (index, words) in words.chunks_exact_mut(4 * layout.bits * width).enumerate() {
                 let (block, (inverse, minimum), words) =
                     (block(index), lines[index], &mut words[4 * column..]);
+                // A closure takes an attribute only as an argument, and must be inlined to use the level's vectors.
                 let code = std::convert::identity(
                     #[inline(always)]
                     |input: usize| block.code(block.weights[input], inverse, minimum),
