@@ -8,12 +8,13 @@ use std::f32::consts::LOG2_E;
 use std::ops::Range;
 
 use super::cache::Cache;
-use super::page::{Page, Pair, with_pair};
+use super::page::{DEPTH_UNIT, Page, Pair, with_pair};
 use super::partial::Partial;
+use super::reads::Reads;
 use super::rounding::Rounder;
 use super::segment::{Band, QUERY_PAIRS, Queries, Segment, Work};
 use super::sharing::{Row, SEGMENT_BLOCKS, SEGMENT_TOKENS, covered};
-use super::tile::{Ahead, most_rows};
+use super::tile::{TILE_VECTORS, most_rows};
 use super::trunk::{add_trunks, trees};
 use crate::ops::cache_line::prefetch_all;
 use crate::ops::cpu::isa::Isa;
@@ -47,8 +48,6 @@ pub struct Scratch {
     visible: Vec<Range<usize>>,
     /// For each segment of a tree.
     bands: Vec<Vec<Band>>,
-    /// The start of each page's keys and of its values, in the order of reading.
-    reads: Vec<*const u8>,
 }
 
 impl WorkItem<'_> {
@@ -66,7 +65,7 @@ impl WorkItem<'_> {
         let Range { start, end } = self.positions;
         (start / SEGMENT_TOKENS..end.div_ceil(SEGMENT_TOKENS)).flat_map(move |segment| {
             let mut queries = 0..0;
-            self.rows.chunk_by(move |a, b| a.context.shares(b.context, segment)).filter_map(move |rows| {
+            self.rows.chunk_by(move |_, row| row.shared.contains(&segment)).filter_map(move |rows| {
                 queries = queries.end..queries.end + rows.len() * self.cache.heads.group();
                 let bounds = segment * SEGMENT_TOKENS..(segment + 1) * SEGMENT_TOKENS;
                 let seen = covered(rows.iter().map(|row| &row.visible), bounds);
@@ -91,35 +90,32 @@ impl WorkItem<'_> {
         }
     }
 
-    /// Returns each head's result. `next` is what this thread will attend to afterwards.
+    /// Returns each head's result. `previous` is what `scratch` has just served, and `next` what it will serve.
     pub fn attend<'a, I: Isa>(
         &self,
         isa: I,
         qkv: &[f32],
-        next: Option<&WorkItem>,
+        [previous, next]: [Option<&WorkItem>; 2],
         scratch: &'a mut Scratch,
     ) -> impl Iterator<Item = &'a Partial> + use<'a, I> {
         let (shape, heads) = (&self.cache.shape, self.heads.len());
-        if scratch.queries.len() < heads {
-            scratch.queries.resize_with(heads, Queries::default);
-        }
-        vectorized!(isa, self.read_queries(isa, qkv, scratch));
-
+        self.prepare(isa, qkv, previous, scratch);
         let mut segments = Vec::from_iter(self.segments());
         add_trunks(&mut segments, &scratch.visible);
+        let starts = self.reads(&segments, next);
+        let stream_lead = STREAM_LEAD_BYTES.div_ceil(shape.key_bytes);
+        let mut reads = match segments.first() {
+            _ if self.streams() => Reads::new(&starts, stream_lead, stream_lead),
+            // The item before it has prefetched the first segment's keys.
+            Some(first) if previous.is_some() => Reads::new(&starts, SEGMENT_BLOCKS, first.len),
+            // The first read comes too soon to prefetch.
+            _ => Reads::new(&starts, SEGMENT_BLOCKS, 1),
+        };
+
         let mut trees = trees(&segments).peekable();
         while let Some(tree) = trees.next() {
-            let pages = || tree.iter().flat_map(|segment| self.pages(segment));
-            scratch.reads.clear();
-            scratch.reads.extend(pages().map(|page| page.keys));
-            scratch.reads.extend(pages().map(|page| page.values));
             let later = trees.peek().map(|tree| &tree[0]);
-            if let Some(later) = later {
-                scratch.reads.extend(self.pages(later).map(|page| page.keys).take(SEGMENT_BLOCKS));
-            } else if let Some((next, first)) = next.and_then(|next| Some((next, next.segments().next()?))) {
-                scratch.reads.extend(next.pages(&first).map(|page| page.keys).take(SEGMENT_BLOCKS));
-            }
-            with_pair!(shape.cache_type, P => self.attend_tree::<I, P>(isa, tree, scratch));
+            with_pair!(shape.cache_type, P => self.attend_tree::<I, P>(isa, tree, &mut reads, scratch));
 
             if later.is_none_or(|later| later.start / SPLIT_TOKENS > tree[0].start / SPLIT_TOKENS) {
                 for queries in &mut scratch.queries[..heads] {
@@ -131,13 +127,50 @@ impl WorkItem<'_> {
         scratch.queries[..heads].iter().map(|queries| &queries.joined)
     }
 
-    fn pages(&self, segment: &Segment) -> impl Iterator<Item = Page> {
-        let slabs = segment.slabs[segment.own()].iter();
-        slabs.flat_map(move |&slab| self.heads.clone().map(move |head| self.cache.shape.page(slab, head)))
+    /// Puts its queries in `scratch`, with nothing attended to yet.
+    fn prepare<I: Isa>(&self, isa: I, qkv: &[f32], previous: Option<&WorkItem>, scratch: &mut Scratch) {
+        // The splits of one context have the same queries.
+        let is_alike = |other: &WorkItem| std::ptr::eq(other.rows, self.rows) && other.heads == self.heads;
+        if !previous.is_some_and(is_alike) {
+            vectorized!(isa, self.read_queries(isa, qkv, scratch));
+        }
+        for queries in &mut scratch.queries[..self.heads.len()] {
+            queries.reset(&self.cache.shape);
+            queries.joined.reset(self.queries(), queries.partial.width);
+        }
     }
 
-    fn attend_tree<I: Isa, P: Pair>(&self, isa: I, tree: &[Segment], scratch: &mut Scratch) {
-        let Scratch { queries, visible, bands, reads, .. } = scratch;
+    /// Where the keys and the values of its pages start, in the order of reading, and then the first keys of `next`.
+    fn reads(&self, segments: &[Segment], next: Option<&WorkItem>) -> Vec<*const u8> {
+        let mut starts = Vec::with_capacity(2 * self.heads.len() * SEGMENT_BLOCKS * (segments.len() + 1));
+        for tree in trees(segments) {
+            self.add_reads(tree, |page| page.keys, &mut starts);
+            self.add_reads(tree, |page| page.values, &mut starts);
+        }
+        if let Some(next) = next {
+            next.add_reads(next.segments().next().as_slice(), |page| page.keys, &mut starts);
+        }
+        starts
+    }
+
+    fn add_reads(&self, tree: &[Segment], start: impl Fn(Page) -> *const u8, starts: &mut Vec<*const u8>) {
+        for segment in tree {
+            for &slab in &segment.slabs[segment.own()] {
+                for head in self.heads.clone() {
+                    starts.push(start(self.cache.shape.page(slab, head)));
+                }
+            }
+        }
+    }
+
+    fn attend_tree<I: Isa, P: Pair>(
+        &self,
+        isa: I,
+        tree: &[Segment],
+        reads: &mut Reads,
+        scratch: &mut Scratch,
+    ) {
+        let Scratch { queries, visible, bands, .. } = scratch;
         let (shape, heads) = (&self.cache.shape, &mut queries[..self.heads.len()]);
         bands.resize_with(bands.len().max(tree.len()), Vec::new);
         for (segment, bands) in tree.iter().zip(&mut *bands) {
@@ -145,17 +178,11 @@ impl WorkItem<'_> {
             bands.extend(segment.bands(visible, most_rows::<I>()));
         }
         let works = || tree.iter().zip(&*bands).map(|(segment, bands)| Work { shape, segment, bands });
-        let pages = tree.iter().map(|segment| segment.own().len() * heads.len()).sum();
-        // How many pages the prefetching is ahead, and how many pages' values are summed at once.
-        let (lead, together) = match self.streams() {
-            true => (STREAM_LEAD_BYTES.div_ceil(shape.key_bytes), 1),
-            false => (SEGMENT_BLOCKS, SEGMENT_BLOCKS),
-        };
-        let mut reads = &reads[lead.min(pages)..];
-        let mut ahead = |work: Work, bytes| {
-            let ahead = Ahead::new::<I, P>(reads, bytes, work.bands.len());
-            reads = reads.get(work.segment.own().len() * self.heads.len()..).unwrap_or_default();
-            ahead
+        // How many pages' values are summed at once.
+        let together = if self.streams() { 1 } else { SEGMENT_BLOCKS };
+        let unit_bytes = DEPTH_UNIT * TILE_VECTORS * I::LANES * size_of::<P>();
+        let mut ahead = |Work { segment, bands, .. }, bytes| {
+            reads.ahead(segment.own().len() * self.heads.len(), bytes, bands.len(), unit_bytes)
         };
         // SAFETY: the segments and the bands are this item's, as are the queries.
         unsafe {
@@ -196,6 +223,9 @@ impl WorkItem<'_> {
     fn read_queries<I: Isa>(&self, isa: I, qkv: &[f32], scratch: &mut Scratch) {
         let (heads, shape) = (self.cache.heads, self.cache.shape);
         let (width, row_width) = (heads.group() * heads.size, self.layer.row_width(heads));
+        if scratch.queries.len() < self.heads.len() {
+            scratch.queries.resize_with(self.heads.len(), Queries::default);
+        }
         scratch.pairs.resize(shape.key_pairs, 0);
         scratch.visible.clear();
         scratch
@@ -219,8 +249,6 @@ impl WorkItem<'_> {
                 }
             }
             queries.head = head;
-            queries.reset(&shape);
-            queries.joined.reset(self.queries(), queries.partial.width);
         }
     }
 

@@ -14,6 +14,7 @@ mod lines;
 mod page;
 mod partial;
 mod pieces;
+mod reads;
 mod rounding;
 mod segment;
 mod sharing;
@@ -44,11 +45,10 @@ pub fn attend<I: Isa>(
     runs: &[Run],
     only: Option<&[u32]>,
 ) -> Vec<f32> {
-    let mut rows = sorted_rows(runs, layer);
-    let len = rows.len() * cache.heads.query_width();
+    let (rows, all_rows) = (sorted_rows(runs, layer, only), runs.iter().map(|run| run.rows).sum::<usize>());
+    let len = all_rows * cache.heads.query_width();
     let mut values = Vec::<f32>::with_capacity(len);
-    if let Some(only) = only.filter(|only| only.len() < rows.len()) {
-        rows.retain(|row| only.binary_search(&(row.index as u32)).is_ok());
+    if rows.len() < all_rows {
         values.resize(len, 0.0);
     }
     let mut pieces = pieces(cache, &layer, &rows, workers.threads());
@@ -62,14 +62,18 @@ pub fn attend<I: Isa>(
         SCRATCH.with_borrow_mut(|scratch| {
             let groups = share.chunk_by_mut(Piece::streams_with);
             let mut groups = groups.map(|group| (Piece::merge(group), group)).peekable();
+            let mut previous = None;
             while let Some((item, group)) = groups.next() {
                 let next = groups.peek().map(|(next, _)| next);
-                for (piece, attended) in group.iter_mut().zip(item.attend(isa, qkv, next, scratch)) {
+                for (piece, attended) in
+                    group.iter_mut().zip(item.attend(isa, qkv, [previous.as_ref(), next], scratch))
+                {
                     match &mut piece.result {
                         Some(result) => *result = attended.copy(),
                         None => write(&piece.item, attended),
                     }
                 }
+                previous = Some(item);
             }
         })
     });

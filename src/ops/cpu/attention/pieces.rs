@@ -41,13 +41,17 @@ fn cost(item: &WorkItem) -> usize {
     item.heads.len() * item.positions.len() * item.queries().max(STREAMED_QUERIES)
 }
 
+/// How much of the cost that is `left` a thread takes at once.
+fn share_of(left: usize, threads: usize) -> usize {
+    2 * left / (3 * threads)
+}
+
+/// An item stays whole if it fits in a share.
 pub fn pieces<'a>(cache: &'a Cache, layer: &'a Attention, rows: &'a [Row], threads: usize) -> Vec<Piece<'a>> {
     let items = whole_items(cache, layer, rows, threads);
-    let largest = items.iter().map(cost).sum::<usize>() / (EVEN_PIECES * threads);
+    let mut left = items.iter().map(cost).sum::<usize>();
     let mut pieces = Vec::new();
-    for (later, item) in (0..items.len()).rev().zip(items) {
-        // The job ends on smaller pieces, so that a thread that has fallen behind keeps the others waiting less.
-        let largest = if later < threads { largest / EVEN_PIECES } else { largest };
+    for item in items {
         let Range { start, end } = item.positions;
         let splits = start / SPLIT_TOKENS..end.div_ceil(SPLIT_TOKENS);
         let mut add = |positions: Range<usize>, is_split: bool| {
@@ -56,13 +60,14 @@ pub fn pieces<'a>(cache: &'a Cache, layer: &'a Attention, rows: &'a [Row], threa
                 result: is_split.then(Partial::default),
             }))
         };
-        if cost(&item) <= largest || splits.len() == 1 {
+        if cost(&item) <= share_of(left, threads) || splits.len() == 1 {
             add(start..end, false);
         } else {
             splits.for_each(|split| {
                 add(start.max(split * SPLIT_TOKENS)..end.min((split + 1) * SPLIT_TOKENS), true)
             });
         }
+        left -= cost(&item);
     }
     pieces
 }
@@ -106,9 +111,10 @@ pub fn shares<'a, 'b>(
 ) -> impl Iterator<Item = &'a mut [Piece<'b>]> {
     let mut left: usize = pieces.iter().map(|piece| cost(&piece.item)).sum();
     std::iter::from_fn(move || {
-        let (mut count, end) = (0, left - 2 * left / (3 * threads));
+        let (mut count, end) = (0, left - share_of(left, threads));
         let mut rest = left;
-        while count < pieces.len() && (count == 0 || rest > end) {
+        // To the nearest piece, since one piece may be as large as a share.
+        while count < pieces.len() && (count == 0 || rest > end + cost(&pieces[count].item) / 2) {
             rest -= cost(&pieces[count].item);
             count += 1;
         }

@@ -13,6 +13,8 @@ pub struct Row<'a> {
     /// The positions that it sees.
     pub visible: Range<usize>,
     pub context: Context<'a>,
+    /// Segments in which one read serves both it and the row before it.
+    pub shared: Range<usize>,
 }
 
 /// The blocks that any row of one run sees.
@@ -41,10 +43,16 @@ impl<'a> Context<'a> {
         (self.first + index(segments.start), &self.blocks[index(segments.start)..index(segments.end)])
     }
 
-    /// Whether one read of a segment serves both.
-    pub fn shares(self, other: Self, segment: usize) -> bool {
-        let is_same_run = self.first == other.first && std::ptr::eq(self.blocks, other.blocks);
-        is_same_run || self.within(segment..segment + 1) == other.within(segment..segment + 1)
+    /// The segments in which the two have the same blocks, up to the first block that differs or that one lacks.
+    /// A segment that a window cuts into counts only if both start in the same block.
+    fn shared_with(self, other: Self) -> Range<usize> {
+        let first = self.first.max(other.first);
+        let [own, others] =
+            [self, other].map(|context| context.blocks.get(first - context.first..).unwrap_or_default());
+        let alike = own.iter().zip(others).take_while(|(own, other)| own == other).count();
+        let start =
+            if self.first == other.first { first / SEGMENT_BLOCKS } else { first.div_ceil(SEGMENT_BLOCKS) };
+        start..(first + alike) / SEGMENT_BLOCKS
     }
 
     /// The first segment that no window cuts into.
@@ -53,27 +61,33 @@ impl<'a> Context<'a> {
     }
 }
 
-/// The batch's rows, in an order that puts those with the longest common prefixes side by side.
-pub fn sorted_rows<'a>(runs: &[Run<'a>], layer: Attention) -> Vec<Row<'a>> {
+/// The batch's rows, or `only` these, in an order that puts those with the longest common prefixes side by side.
+pub fn sorted_rows<'a>(runs: &[Run<'a>], layer: Attention, only: Option<&[u32]>) -> Vec<Row<'a>> {
     let mut rows = 0;
     let mut placed = Vec::from_iter(runs.iter().map(|run| {
         rows += run.rows;
         (run, rows - run.rows, Context::new(run, layer))
     }));
     placed.sort_by_key(|(.., context)| context.within(context.first_segment()..usize::MAX));
-    let mut rows = Vec::with_capacity(rows);
+    let mut rows = Vec::<Row>::with_capacity(rows);
     for (run, first_row, context) in placed {
-        rows.extend(run.positions().zip(first_row..).map(|(position, index)| {
-            let end = layer.end_of_visible(position, run.positions().end);
-            Row { index, visible: layer.first_visible(position)..end, context }
-        }));
+        let mut shared = rows.last().map_or(0..0, |before| context.shared_with(before.context));
+        for (position, index) in run.positions().zip(first_row..) {
+            if only.is_none_or(|only| only.binary_search(&(index as u32)).is_ok()) {
+                let visible =
+                    layer.first_visible(position)..layer.end_of_visible(position, run.positions().end);
+                rows.push(Row { index, visible, context, shared });
+                // The rows of one run share everything.
+                shared = 0..usize::MAX;
+            }
+        }
     }
     rows
 }
 
 /// Cuts sorted rows into the groups that have a segment in common.
 pub fn families<'a, 'b>(rows: &'a [Row<'b>]) -> impl Iterator<Item = &'a [Row<'b>]> {
-    rows.chunk_by(|a, b| a.context.shares(b.context, a.context.first_segment()))
+    rows.chunk_by(|a, b| b.shared.contains(&a.context.first_segment()))
 }
 
 /// The least range that covers whatever parts of `ranges` lie within `bounds`. It is empty if none does.
@@ -98,11 +112,19 @@ mod tests {
         let table = |shared: BlockId, own: BlockId| Vec::from_iter((0..shared).chain(own..own + 20 - shared));
         let tables = [table(16, 100), table(7, 200), table(8, 300), table(16, 400), table(0, 500)];
         let runs = Vec::from_iter(tables.iter().map(|blocks| Run { start: 630, rows: 1, blocks }));
-        let rows = sorted_rows(&runs, Attention::new(0, 1.0, None));
+        let rows = sorted_rows(&runs, Attention::new(0, 1.0, None), None);
         let indices = |family: &[Row]| Vec::from_iter(family.iter().map(|row| row.index));
         assert_eq!(Vec::from_iter(families(&rows).map(indices)), [vec![0, 3, 2], vec![1], vec![4]]);
-        let shares =
-            |a: usize, b: usize| [0, 1, 2].map(|segment| rows[a].context.shares(rows[b].context, segment));
-        assert_eq!([shares(0, 1), shares(1, 2)], [[true, true, false], [true, false, false]]);
+        assert_eq!(Vec::from_iter(rows.iter().map(|row| row.shared.clone())), [0..0, 0..2, 0..1, 0..0, 0..0]);
+    }
+
+    #[test]
+    fn a_segment_that_windows_cut_into_is_shared_only_if_they_start_in_the_same_block() {
+        let tables = [100, 200].map(|own| Vec::from_iter((0..24).chain(own..own + 4)));
+        let shared = |starts: [usize; 2]| {
+            let runs = [0, 1].map(|run| Run { start: starts[run], rows: 1, blocks: &tables[run] });
+            sorted_rows(&runs, Attention::new(0, 1.0, Some(700)), None)[1].shared.clone()
+        };
+        assert_eq!([shared([800, 810]), shared([800, 850])], [0..3, 1..3]);
     }
 }

@@ -1,8 +1,9 @@
-//! The innermost loop of both of attention's products, and the prefetching that goes on under it.
+//! The innermost loop of both of attention's products.
 
 use pulp::Simd;
 
-use super::page::{DEPTH_UNIT, Pair, SCALE_BYTES, STRIP_COLUMNS};
+use super::page::{DEPTH_UNIT, Pair, STRIP_COLUMNS};
+use super::reads::Ahead;
 use crate::ops::cache_line::{CACHE_LINE, prefetch};
 use crate::ops::cpu::isa::{Floats, Isa, Words};
 
@@ -55,7 +56,7 @@ impl<I: Isa, const ROWS: usize> Tile<I, ROWS> {
         depth: usize,
         ahead: &mut Ahead,
     ) {
-        let (mut next, step) = (ahead.take(depth / DEPTH_UNIT, rows.cast()), ahead.step);
+        let (mut next, step) = ahead.take(depth / DEPTH_UNIT, rows.cast());
         for _ in 0..depth / DEPTH_UNIT {
             prefetch(next, false);
             if step > CACHE_LINE {
@@ -100,43 +101,5 @@ impl<I: Isa, const ROWS: usize> Tile<I, ROWS> {
                 self.sums[row][vector] = self.isa.dot_int16(self.sums[row][vector], factors[vector], pair);
             }
         }
-    }
-}
-
-/// Prefetches some pages' keys or values, one page's for each that a product reads.
-pub struct Ahead<'a> {
-    starts: &'a [*const u8],
-    /// How much to prefetch of each, and how far it has got in the first.
-    bytes: usize,
-    offset: usize,
-    /// For each unit of a tile's depth: the bytes to move on.
-    step: usize,
-}
-
-impl<'a> Ahead<'a> {
-    /// For a product in which so many `tiles` read each strip.
-    #[inline(always)]
-    pub fn new<I: Isa, P: Pair>(starts: &'a [*const u8], bytes: usize, tiles: usize) -> Self {
-        let step = (DEPTH_UNIT * TILE_VECTORS * I::LANES * size_of::<P>()).div_ceil(tiles);
-        Self { starts, bytes, offset: 0, step }
-    }
-
-    /// Where to start, for a tile of so many units. When no page is left, it stays at `idle`.
-    #[inline(always)]
-    fn take(&mut self, units: usize, idle: *const u8) -> *const u8 {
-        let [first, later @ ..] = self.starts else {
-            self.step = 0;
-            return idle;
-        };
-        let start = first.wrapping_add(self.offset);
-        self.offset += units * self.step;
-        if self.offset >= self.bytes {
-            // If those were keys, these are their scales.
-            for offset in (0..SCALE_BYTES).step_by(CACHE_LINE) {
-                prefetch(first.wrapping_add(self.bytes + offset), false);
-            }
-            (self.starts, self.offset) = (later, 0);
-        }
-        start
     }
 }

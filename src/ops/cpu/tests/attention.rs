@@ -35,9 +35,10 @@ proptest! {
         window in prop::option::weighted(0.4, 200..900usize),
         root_blocks in 8..44usize,
         forks in prop::collection::vec(fork(), 2..9),
+        is_causal in prop::bool::weighted(0.8),
     ) {
         let heads = Heads { query: key_value * group, key_value, size: 16 };
-        let layer = Attention::new(0, 0.5, window);
+        let layer = Attention { is_causal, ..Attention::new(0, 0.5, window) };
         for (alone, together) in caches(1).zip(caches(2)) {
             let mut cache = alone.new_cache(heads, 1, 200).unwrap();
             let mut unused = 0..;
@@ -58,6 +59,11 @@ proptest! {
             let runs = Vec::from_iter(sequences[1..].iter().map(|&(ref blocks, start, rows)| Run { start, rows, blocks }));
             let qkv = synthetic(runs.iter().map(|run| run.rows).sum(), heads.row_width(), 999, &Device::Cpu).unwrap();
             let (shared, mut row) = (together.attention(&qkv, &mut cache, layer, &runs).unwrap(), 0);
+            // This leaves out the first rows of some runs, and all of others.
+            let only = Tensor::arange_step(1, qkv.dim(0).unwrap() as u32, 2, &Device::Cpu).unwrap();
+            let some = together.attention(&qkv, &mut cache, Attention { only: Some(&only), ..layer }, &runs).unwrap();
+            let [some, all] = [&some, &shared].map(|out| bits(&out.index_select(&only, 0).unwrap()));
+            prop_assert!(some == all, "{}, only some rows", alone.level);
             for run in runs {
                 let own = alone.attention(&qkv.narrow(0, row, run.rows).unwrap(), &mut cache, layer, &[run]).unwrap();
                 prop_assert!(bits(&own) == bits(&shared.narrow(0, row, run.rows).unwrap()), "{}, row {row}", alone.level);
