@@ -8,8 +8,10 @@ mod support;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use candle_core::Tensor;
 use sconce::internal::*;
 use support::{MODEL, median_seconds};
 
@@ -39,8 +41,7 @@ struct Limits {
 }
 
 impl Limits {
-    /// Returns the seconds that the work takes.
-    fn report(&self, name: &str, flop: usize, bytes: usize, work: impl FnMut()) -> f64 {
+    fn report(&self, name: &str, flop: usize, bytes: usize, work: impl FnMut()) {
         let (seconds, flop, bytes) = (median_seconds(work), flop as f64, bytes as f64);
         let (arithmetic, reads) = (flop / self.flops, bytes / self.bandwidth);
         println!(
@@ -51,7 +52,6 @@ impl Limits {
             100.0 * arithmetic.max(reads) / seconds,
             if arithmetic > reads { "arithmetic" } else { "read" },
         );
-        seconds
     }
 }
 
@@ -169,52 +169,86 @@ fn attention(cpu: &Cpu, limits: &Limits) -> Result<()> {
         let cpu = &Cpu::new(cpu.level(), workers)?.with_cache(cache_type);
         for (model, heads) in [("SmolLM2-135M", HEADS), ("Qwen3-0.6B", WIDE_HEADS)] {
             println!("attention with the heads of {model}, {cache_type:?} cache");
-            let time = |name, tables: &[_], cached, new| {
-                time_attention(cpu, limits, (name, heads), tables, cached, new)
+            let report = |name, tables, cached, new| {
+                let mut batch = AttentionBatch::new(cpu, heads, tables, cached, new)?;
+                limits.report(&format!("  {name}"), batch.flop, batch.bytes, || batch.attend(cpu));
+                anyhow::Ok(batch)
             };
             for (name, sequences, cached, new) in BATCHES {
-                time(name, &block_tables(sequences, cached + new), cached, new)?;
+                report(name, block_tables(sequences, cached + new), cached, new)?;
             }
-            let prompt =
-                time("prefill 512 at 4000", &block_tables(1, SHARED_TOKENS + 512), SHARED_TOKENS, 512)?;
+            let mut prompt =
+                report("prefill 512 at 4000", block_tables(1, SHARED_TOKENS + 512), SHARED_TOKENS, 512)?;
             let prefix = (SHARED_TOKENS / BLOCK_TOKENS) as BlockId;
             let tables = Vec::from_iter((0..16).map(|own| (0..prefix).chain([prefix + own]).collect()));
-            let shared = time("decode 16 at 4000, shared", &tables, SHARED_TOKENS + 16, 1)?;
+            let mut shared = report("decode 16 at 4000, shared", tables, SHARED_TOKENS + 16, 1)?;
+            // The machine's speed drifts, so the two take turns.
+            let mut shares = [(); 9].map(|()| 100.0 * shared.rate(cpu) / prompt.rate(cpu));
+            shares.sort_by(f64::total_cmp);
+            let [least, _, _, _, median, _, _, _, most] = shares;
             println!(
-                "  shared decoding has {:.0}% of that prompt's arithmetic rate",
-                100.0 * shared / prompt
+                "  shared decoding has {median:.0}% of that prompt's arithmetic rate ({least:.0} to {most:.0})"
             );
         }
     }
     Ok(())
 }
 
-/// Returns the FLOP a second. A block that several sequences have counts as one read.
-fn time_attention(
-    cpu: &Cpu,
-    limits: &Limits,
-    (name, heads): (&str, Heads),
-    tables: &[Vec<BlockId>],
-    cached: usize,
-    new: usize,
-) -> Result<f64> {
-    let blocks = tables.iter().flatten().max().map_or(0, |last| last + 1);
-    let mut cache = cpu.new_cache(heads, LAYERS, blocks as usize)?;
-    let attend = |cache: &mut _, qkv: &_, runs: &[Run]| {
-        for layer in 0..LAYERS {
-            drop(cpu.attention(qkv, cache, Attention::new(layer, 0.125, None), runs).unwrap());
-        }
-    };
-    let first = Run { start: 0, rows: BLOCK_TOKENS, blocks: &[0] };
-    attend(&mut cache, &synthetic(BLOCK_TOKENS, heads.row_width(), 0, cpu.device())?, &[first]);
-    (1..blocks).try_for_each(|block| cpu.copy_block(&mut cache, 0, block))?;
+/// One step's attention in every layer.
+struct AttentionBatch {
+    cache: <Cpu as Ops>::Cache,
+    qkv: Tensor,
+    tables: Vec<Vec<BlockId>>,
+    /// Of each sequence's new tokens.
+    positions: Range<usize>,
+    flop: usize,
+    /// A block that several sequences have counts as one read.
+    bytes: usize,
+}
 
-    let qkv = synthetic(tables.len() * new, heads.row_width(), 1, cpu.device())?;
-    let runs = Vec::from_iter(tables.iter().map(|blocks| Run { start: cached, rows: new, blocks }));
-    let flop = attention_flop(heads, tables.len(), cached, new);
-    let bytes = blocks as usize * cpu.block_bytes(heads, LAYERS);
-    let seconds = limits.report(&format!("  {name}"), flop, bytes, || attend(&mut cache, &qkv, &runs));
-    Ok(flop as f64 / seconds)
+impl AttentionBatch {
+    fn new(cpu: &Cpu, heads: Heads, tables: Vec<Vec<BlockId>>, cached: usize, new: usize) -> Result<Self> {
+        let blocks = tables.iter().flatten().max().map_or(0, |last| last + 1);
+        let mut cache = cpu.new_cache(heads, LAYERS, blocks as usize)?;
+        let first = Run { start: 0, rows: BLOCK_TOKENS, blocks: &[0] };
+        attend_in_each_layer(
+            cpu,
+            &synthetic(BLOCK_TOKENS, heads.row_width(), 0, cpu.device())?,
+            &mut cache,
+            &[first],
+        );
+        (1..blocks).try_for_each(|block| cpu.copy_block(&mut cache, 0, block))?;
+        Ok(Self {
+            cache,
+            qkv: synthetic(tables.len() * new, heads.row_width(), 1, cpu.device())?,
+            positions: cached..cached + new,
+            flop: attention_flop(heads, tables.len(), cached, new),
+            bytes: blocks as usize * cpu.block_bytes(heads, LAYERS),
+            tables,
+        })
+    }
+
+    fn attend(&mut self, cpu: &Cpu) {
+        let (start, rows) = (self.positions.start, self.positions.len());
+        let runs = Vec::from_iter(self.tables.iter().map(|blocks| Run { start, rows, blocks }));
+        attend_in_each_layer(cpu, &self.qkv, &mut self.cache, &runs);
+    }
+
+    /// In FLOP a second, over at least half a second.
+    fn rate(&mut self, cpu: &Cpu) -> f64 {
+        let (start, mut flop) = (Instant::now(), 0);
+        while start.elapsed() < Duration::from_millis(500) {
+            self.attend(cpu);
+            flop += self.flop;
+        }
+        flop as f64 / start.elapsed().as_secs_f64()
+    }
+}
+
+fn attend_in_each_layer(cpu: &Cpu, qkv: &Tensor, cache: &mut <Cpu as Ops>::Cache, runs: &[Run]) {
+    for layer in 0..LAYERS {
+        drop(cpu.attention(qkv, cache, Attention::new(layer, 0.125, None), runs).unwrap());
+    }
 }
 
 /// These read what the operation before them left in the CPU's caches, so they can pass the read limit.
