@@ -6,9 +6,13 @@ use candle_core::{Device, Tensor};
 use super::matrix::noise;
 use super::recurrence::Sample;
 use super::{
-    Activation, Angles, Attention, BLOCK_TOKENS, BlockId, CacheType, Fusion, Greedy, Heads, Matrix, Norm,
-    Ops, Portable, Precision, Quantization, Run, SlotId, StateHeads, StateRun, Synthetic, Upload,
+    Activation, Angles, Attention, BLOCK_TOKENS, BlockId, CacheType, Fusion, Greedy, Heads, Matrix,
+    Nonlinearity, Norm, Ops, Portable, Precision, Quantization, Run, SlotId, StateHeads, StateRun, Synthetic,
+    Upload,
 };
+
+/// Of a product whose sides are both rounded to bf16.
+const BF16_TOLERANCE: f32 = 0.03;
 
 /// A tensor of noise in [-2, 2).
 pub fn synthetic(rows: usize, columns: usize, seed: u64, device: &Device) -> Result<Tensor> {
@@ -83,8 +87,7 @@ impl Case {
         let attends_in_bf16 = self.sequences.iter().any(|&(old, new)| ops.attends_in_bf16(&(old..old + new)));
         for ((name, actual), (_, expected)) in self.results(ops)?.into_iter().zip(expected) {
             let tolerance = match name.as_str() {
-                // Both sides of each product are rounded.
-                name if O::IS_BF16 && name.starts_with("linear") => 0.03,
+                name if O::IS_BF16 && name.starts_with("linear") => BF16_TOLERANCE,
                 name if O::IS_BF16 && name.starts_with("lookup") => 0.005,
                 // Each weight is off by up to 1/256 of itself, and no value exceeds 2.
                 name if attends_in_bf16 && name.ends_with("attention") => 1.0 / 128.0,
@@ -97,6 +100,11 @@ impl Case {
                 _ => 1e-4,
             };
             ensure_close(&name, &actual.to_device(&Device::Cpu)?, &expected, tolerance)?;
+        }
+        if O::FUSES {
+            for (actual, expected) in self.fusions(ops)?.iter().zip(self.fusions(&Portable(Device::Cpu))?) {
+                ensure_close("linear (fused)", &actual.to_device(&Device::Cpu)?, &expected, BF16_TOLERANCE)?;
+            }
         }
         if O::QUANTIZES { self.check_integers(ops) } else { Ok(()) }
     }
@@ -196,32 +204,37 @@ impl Case {
                 ops.lookup(&weights, &Tensor::new(&[self.outputs as u32 - 1, 0], ops.device())?)?,
             ));
         }
-        results.extend(self.fusions(ops, &x, &norm(self.inputs)?)?);
         results.push(("linear logits".to_owned(), self.logits(ops, &x)?));
         Ok(results)
     }
 
     /// A product with each kind of work around it, for one row, for a few, and for all.
-    fn fusions(&self, ops: &impl Ops, x: &Tensor, norm: &Norm) -> Result<Vec<(String, Tensor)>> {
+    fn fusions(&self, ops: &impl Ops) -> Result<Vec<Tensor>> {
+        let x = synthetic(self.rows(), self.inputs, 2, ops.device())?;
         let width = 2 * self.outputs.min(21);
         let weights = ops
             .load_linear(&Synthetic { precision: Precision::F32, rows: width, columns: self.inputs }, None)?;
         // Small weights, since a gate multiplies the errors of its products.
-        let norm = Some(&Norm { weight: (&norm.weight * 0.25)?, ..*norm });
+        let weight = (synthetic(1, self.inputs, 1, ops.device())?.get(0)? * 0.25)?;
+        let norm = Some(&Norm { weight, epsilon: 0.01 });
         let bias = synthetic(1, width, 7, ops.device())?.get(0)?;
         let mut results = Vec::new();
-        for rows in [1, 11, self.rows()].map(|rows| rows.min(self.rows())) {
+        for rows in [1, 11].into_iter().filter(|&rows| rows < self.rows()).chain([self.rows()]) {
             let (x, stream) = (x.narrow(0, 0, rows)?, |width| synthetic(rows, width, 8, ops.device()));
             let (whole, half) = (stream(width)?, stream(width / 2)?);
-            let gated =
-                |gate| Fusion { norm, bias: Some(&bias), gate: Some(gate), residual: Some((&half, 0.5)) };
-            for fusion in [
-                Fusion { norm, ..Fusion::default() },
-                Fusion { bias: Some(&bias), residual: Some((&whole, 0.5)), ..Fusion::default() },
-                gated(Activation::Silu),
-                gated(Activation::Sigmoid),
+            let all = |nonlinearity, stream| Fusion {
+                norm,
+                nonlinearity: Some(nonlinearity),
+                residual: Some((stream, 0.5)),
+            };
+            for (bias, fusion) in [
+                (None, Fusion { norm, ..Fusion::default() }),
+                (Some(&bias), Fusion { residual: Some((&whole, 0.5)), ..Fusion::default() }),
+                (Some(&bias), all(Nonlinearity::Gated(Activation::Silu), &half)),
+                (Some(&bias), all(Nonlinearity::Gated(Activation::Sigmoid), &half)),
+                (Some(&bias), all(Nonlinearity::Plain(Activation::Silu), &whole)),
             ] {
-                results.push(("linear (fused)".to_owned(), ops.fused_linear(&x, &weights, fusion)?));
+                results.push(ops.fused_linear(&x, &weights, bias, fusion)?);
             }
         }
         Ok(results)

@@ -56,6 +56,8 @@ pub trait Ops: Send + 'static {
     const QUANTIZES: bool = false;
     /// Whether attention rounds the softmax's weights to 16-bit integers.
     const ROUNDS_SOFTMAX: bool = false;
+    /// Whether it has a [`Ops::fused_linear`] of its own.
+    const FUSES: bool = false;
     /// Rows of logits to ask for at once. On a CPU, enough to keep the output layer busy with arithmetic.
     const LOGIT_ROWS: usize = 48;
 
@@ -126,9 +128,15 @@ pub trait Ops: Send + 'static {
     /// `x` times the transposed matrix.
     fn linear(&self, x: &Tensor, weights: &Self::Linear) -> Result<Tensor>;
 
-    /// [`Ops::linear`] with the operations of `fusion` around it.
-    fn fused_linear(&self, x: &Tensor, weights: &Self::Linear, fusion: Fusion) -> Result<Tensor> {
-        fusion.around(self, x, |x| self.linear(x, weights))
+    /// [`Ops::linear`] plus `bias`, with the operations of `fusion` around the two.
+    fn fused_linear(
+        &self,
+        x: &Tensor,
+        weights: &Self::Linear,
+        bias: Option<&Tensor>,
+        fusion: Fusion,
+    ) -> Result<Tensor> {
+        fusion.around(self, x, bias, |x| self.linear(x, weights))
     }
 
     /// The products of several matrices of one shape, one below the other. Each in turn takes so many rows:
@@ -231,36 +239,52 @@ pub struct Norm {
     pub epsilon: f32,
 }
 
-/// The small operations around a product, which a device may do in the same pass. They apply in this order,
+/// What an MLP does between its two products.
+#[derive(Clone, Copy)]
+pub enum Nonlinearity {
+    Plain(Activation),
+    /// See [`Ops::gated`].
+    Gated(Activation),
+}
+
+impl Nonlinearity {
+    pub fn apply(self, ops: &(impl Ops + ?Sized), x: &Tensor) -> Result<Tensor> {
+        match self {
+            Self::Plain(activation) => ops.activate(x, activation),
+            Self::Gated(activation) => ops.gated(x, activation),
+        }
+    }
+}
+
+/// The small operations around a linear layer, which a device may do in the same pass. They apply in this order,
 /// and by default there are none.
 #[derive(Clone, Copy, Default)]
 pub struct Fusion<'a> {
     /// An RMS norm of the inputs.
     pub norm: Option<&'a Norm>,
-    pub bias: Option<&'a Tensor>,
-    /// See [`Ops::gated`].
-    pub gate: Option<Activation>,
+    pub nonlinearity: Option<Nonlinearity>,
     /// What the result is added to, and the result's scale in that sum.
     pub residual: Option<(&'a Tensor, f32)>,
 }
 
 impl Fusion<'_> {
-    /// Does them one at a time, around `product`.
+    /// Does them one at a time, around `product` and its `bias`.
     pub fn around(
         self,
         ops: &(impl Ops + ?Sized),
         x: &Tensor,
+        bias: Option<&Tensor>,
         product: impl FnOnce(&Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
         let mut y = match self.norm {
             Some(norm) => product(&ops.rms_norm(x, norm)?)?,
             None => product(x)?,
         };
-        if let Some(bias) = self.bias {
+        if let Some(bias) = bias {
             y = ops.add_scaled(&y, bias, 1.0)?;
         }
-        if let Some(activation) = self.gate {
-            y = ops.gated(&y, activation)?;
+        if let Some(nonlinearity) = self.nonlinearity {
+            y = nonlinearity.apply(ops, &y)?;
         }
         match self.residual {
             Some((stream, scale)) => ops.add_scaled(stream, &y, scale),

@@ -6,14 +6,13 @@ use candle_core::Tensor;
 use super::branch::Branch;
 use super::builder::Builder;
 use crate::model::nn::{Projection, Shape};
-use crate::ops::{Activation, Fusion, Norm, Ops, pick_rows};
+use crate::ops::{Fusion, Nonlinearity, Norm, Ops, pick_rows};
 
 pub struct Mlp<O: Ops> {
     /// Fused with the gate, if there is one.
     up_proj: Projection<O>,
     down_proj: Projection<O>,
-    activation: Activation,
-    is_gated: bool,
+    nonlinearity: Nonlinearity,
 }
 
 /// The names and sizes of an MLP's tensors.
@@ -38,16 +37,18 @@ impl<O: Ops> Mlp<O> {
 
     pub fn load(builder: &Builder<O>, shape: MlpShape) -> Result<Self> {
         let MlpShape { module, mlp_in, mlp_out, width, size, has_bias } = shape;
-        let (activation, is_gated) = (builder.config.activation, builder.config.names.is_gated);
-        let outputs = if is_gated { 2 * size } else { size } / mlp_in.len();
+        let (nonlinearity, outputs) = match builder.config.names.is_gated {
+            true => (Nonlinearity::Gated(builder.config.activation), 2 * size),
+            false => (Nonlinearity::Plain(builder.config.activation), size),
+        };
         let up = Shape {
-            tensors: mlp_in.iter().map(|name| (format!("{module}{name}"), outputs)).collect(),
+            tensors: mlp_in.iter().map(|name| (format!("{module}{name}"), outputs / mlp_in.len())).collect(),
             inputs: width,
             ..Shape::default()
         };
         let down = Shape::new(&format!("{module}{mlp_out}"), width, size);
         let load = |shape| builder.projection(Shape { has_bias, ..shape });
-        Ok(Self { up_proj: load(up)?, down_proj: load(down)?, activation, is_gated })
+        Ok(Self { up_proj: load(up)?, down_proj: load(down)?, nonlinearity })
     }
 
     pub fn forward(&self, ops: &O, x: &Tensor) -> Result<Tensor> {
@@ -62,9 +63,11 @@ impl<O: Ops> Mlp<O> {
 
     /// The activations, of `x` after `norm`.
     fn raise(&self, ops: &O, x: &Tensor, norm: Option<&Norm>) -> Result<Tensor> {
-        let fusion = Fusion { norm, gate: self.is_gated.then_some(self.activation), ..Fusion::default() };
-        let raised = self.up_proj.apply_fused(ops, x, fusion)?;
-        if self.is_gated { Ok(raised) } else { ops.activate(&raised, self.activation) }
+        self.up_proj.apply_fused(
+            ops,
+            x,
+            Fusion { norm, nonlinearity: Some(self.nonlinearity), residual: None },
+        )
     }
 
     /// The results of MLPs of one kind, one below the other. Each in turn takes so many of the rows of `x`
@@ -74,7 +77,7 @@ impl<O: Ops> Mlp<O> {
             mlps.iter().map(|&(mlp, rows)| ((&mlp.up_proj, rows), (&mlp.down_proj, rows))).unzip();
         if let Some(raised) = Projection::apply_grouped(&ups, ops, x, Some(picks))?
             && let Some(results) =
-                Projection::apply_grouped(&downs, ops, &mlps[0].0.activate(ops, &raised)?, None)?
+                Projection::apply_grouped(&downs, ops, &mlps[0].0.nonlinearity.apply(ops, &raised)?, None)?
         {
             return Ok(results);
         }
@@ -82,9 +85,5 @@ impl<O: Ops> Mlp<O> {
         let results =
             mlps.iter().map(|&(mlp, rows)| mlp.forward(ops, &pick_rows(x, picks.by_ref().take(rows))?));
         Ok(Tensor::cat(&results.collect::<Result<Vec<_>>>()?, 0)?)
-    }
-
-    fn activate(&self, ops: &O, x: &Tensor) -> Result<Tensor> {
-        if self.is_gated { ops.gated(x, self.activation) } else { ops.activate(x, self.activation) }
     }
 }

@@ -24,12 +24,11 @@ impl<O: Ops> Projection<O> {
         self.apply_fused(ops, x, Fusion::default())
     }
 
-    /// The bias is its own, whatever `fusion` has.
     pub fn apply_fused(&self, ops: &O, x: &Tensor, fusion: Fusion) -> Result<Tensor> {
-        let fusion = Fusion { bias: self.bias.as_ref(), ..fusion };
+        let bias = self.bias.as_ref();
         match &self.weights {
-            Linear::Loaded(weights) => ops.fused_linear(x, weights, fusion),
-            Linear::Observed(probe) => fusion.around(ops, x, |x| probe.linear(ops, x)),
+            Linear::Loaded(weights) => ops.fused_linear(x, weights, bias, fusion),
+            Linear::Observed(probe) => fusion.around(ops, x, bias, |x| probe.linear(ops, x)),
         }
     }
 

@@ -6,7 +6,7 @@ use candle_core::Tensor;
 
 use super::cache::{Cache, Staged};
 use super::plan::{ITEM_WORDS, LINES, Plan};
-use super::runtime::Argument::{self, Count, Null, Tensor as At, Words};
+use super::runtime::Argument::{self, Count, Tensor as At, Words};
 use super::runtime::{Launch, Runtime};
 use super::{Cuda, THREADS, WARP};
 use crate::ops::{Attention, Run};
@@ -64,7 +64,7 @@ impl<R: Runtime> Cuda<R> {
             .then(|| self.runtime.upload(bytemuck::cast_slice(layer.sinks)))
             .transpose()?;
         let (shape, context) = (Words(&shape), Words(&context));
-        let sinks = sinks.as_ref().map_or(Null, |bits| At(bits, U32));
+        let sinks = Argument::or_null(sinks.as_ref(), U32);
         let (blocks, out) = (&cache.blocks, &self.floats(rows, heads.query_width())?);
         let item_count = short_items.elem_count() / ITEM_WORDS;
         let launch = |kernel, grid, threads, arguments: &[Argument]| {

@@ -170,13 +170,11 @@ impl Runtime for Driver {
     }
 
     /// Straight into `out`. candle would copy all of a view's storage, and into a new vector.
-    fn download(&self, words: &Tensor, out: &mut [u32]) -> Result<()> {
-        ensure!(
-            words.is_contiguous() && words.elem_count() == out.len() && words.dtype().size_in_bytes() == 4
-        );
+    fn download(&self, tensor: &Tensor, out: &mut [u8]) -> Result<()> {
+        ensure!(tensor.is_contiguous() && tensor.elem_count() * tensor.dtype().size_in_bytes() == out.len());
         self.stream.context().bind_to_thread()?;
         // SAFETY: the sizes are equal, and the copy is over before `out` is given back.
-        unsafe { result::memcpy_dtoh_async(out, self.address(words)?, self.stream.cu_stream()) }?;
+        unsafe { result::memcpy_dtoh_async(out, self.address(tensor)?, self.stream.cu_stream()) }?;
         Ok(self.stream.synchronize()?)
     }
 

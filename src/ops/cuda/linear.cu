@@ -1,4 +1,4 @@
-// A linear layer with what `Fusion` has around it. A few rows take one kernel, which does little but read the
+// A linear layer with its norm, bias, gate and residual. A few rows take one kernel, which does little but read the
 // weights. More rows go to cuBLAS, between `prepare_inputs` and `finish_outputs`.
 
 // Each pointer may be null.
@@ -15,6 +15,17 @@ struct Layer {
 };
 
 constexpr unsigned NO_GATE = 0xFFFFFFFFu;
+
+// In the order of `GATE_KINDS`.
+__device__ inline float activate(float x, unsigned kind) {
+    switch (kind) {
+    case 0: return x / (1.0f + expf(-x));
+    case 1: return 0.5f * x * (1.0f + tanhf(0.7978845608f * (x + 0.044715f * x * x * x)));
+    case 2: return 0.5f * x * (1.0f + erff(0.7071067812f * x));
+    case 3: return x / (1.0f + expf(-1.702f * x));
+    default: return fmaxf(x, 0.0f);
+    }
+}
 
 // An output from its product and, with a gate, the one that the gate lets through.
 __device__ inline float finish(float product, float gated, size_t row, unsigned column, Fusion fusion, Layer layer) {

@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 use candle_core::DType::{BF16, F32};
 use candle_core::Tensor;
 
-use super::runtime::Argument::{Null, Tensor as At, Words};
+use super::runtime::Argument::{self, Null, Tensor as At, Words};
 use super::runtime::{Launch, Runtime};
-use super::{Cuda, WARP, gated_kind};
-use crate::ops::{Fusion, Ops};
+use super::{Cuda, WARP};
+use crate::ops::{Activation, Fusion, Nonlinearity};
 
 /// The most rows of each kernel. Past the last, cuBLAS is as fast.
 const KERNELS: [(usize, &str); 2] = [(8, "linear_8"), (16, "linear_16")];
@@ -16,17 +16,26 @@ const NO_GATE: u32 = u32::MAX;
 const PANEL_ROWS: usize = 16;
 const INPUTS_OF_WARP: usize = 256;
 const MAX_WARPS: usize = 8;
+/// The activations that `activate` in `linear.cu` has, in its order.
+const GATE_KINDS: [Activation; 5] =
+    [Activation::Silu, Activation::GeluTanh, Activation::Gelu, Activation::QuickGelu, Activation::Relu];
 /// Inputs in one load of weights. The kernels load whole and aligned pieces only.
 const LOAD: usize = 8;
 
 impl<R: Runtime> Cuda<R> {
-    pub(super) fn project(&self, x: &Tensor, weights: &Tensor, fusion: Fusion) -> Result<Tensor> {
-        let Fusion { norm, bias, gate, residual } = fusion;
-        let Some(gate_kind) = gate.map_or(Some(NO_GATE), gated_kind) else {
-            let product =
-                |x: &Tensor| self.fused_linear(x, weights, Fusion { norm, bias, ..Fusion::default() });
-            return Fusion { gate, residual, ..Fusion::default() }.around(self, x, product);
-        };
+    pub(super) fn project(
+        &self,
+        x: &Tensor,
+        weights: &Tensor,
+        bias: Option<&Tensor>,
+        fusion: Fusion,
+    ) -> Result<Tensor> {
+        let Fusion { norm, nonlinearity, residual } = fusion;
+        let gate = nonlinearity.and_then(gate_kind);
+        if gate.is_none() && nonlinearity.is_some() {
+            let product = |x: &Tensor| self.project(x, weights, bias, Fusion { norm, ..Fusion::default() });
+            return Fusion { norm: None, ..fusion }.around(self, x, None, product);
+        }
         let ((rows, inputs), products) = (x.dims2()?, weights.dim(0)?);
         let outputs = if gate.is_some() { products / 2 } else { products };
         ensure!(
@@ -47,7 +56,7 @@ impl<R: Runtime> Cuda<R> {
             rows.try_into()?,
             inputs.try_into()?,
             outputs.try_into()?,
-            gate_kind,
+            gate.unwrap_or(NO_GATE),
             epsilon.to_bits(),
             scale.to_bits(),
         ];
@@ -59,7 +68,7 @@ impl<R: Runtime> Cuda<R> {
         let has_finish = bias.is_some() || gate.is_some() || residual.is_some();
         let [norm, bias, residual] =
             [norm.map(|norm| &norm.weight), bias, residual.map(|(stream, _)| stream)]
-                .map(|floats| floats.map_or(Null, |floats| At(floats, F32)));
+                .map(|floats| Argument::or_null(floats, F32));
 
         if loads_whole && let Some(&(_, kernel)) = KERNELS.iter().find(|&&(most, _)| rows <= most) {
             let out = self.floats(rows, outputs)?;
@@ -90,4 +99,24 @@ impl<R: Runtime> Cuda<R> {
         unsafe { self.on_rows("finish_outputs", (rows, outputs), &arguments) }?;
         Ok(out)
     }
+
+    /// [`Ops::gated`](crate::ops::Ops::gated), by the kernel that finishes a linear layer.
+    pub(super) fn gate(&self, x: &Tensor, activation: Activation) -> Result<Tensor> {
+        let Some(kind) = gate_kind(Nonlinearity::Gated(activation)) else { return activation.gate(x) };
+        let (rows, both) = x.dims2()?;
+        ensure!(both.is_multiple_of(2));
+        let out = self.floats(rows, both / 2)?;
+        // The kernels' `Layer`, with no inputs, norm or residual.
+        let layer = [rows.try_into()?, 0, (both / 2).try_into()?, kind, 0, 0];
+        let arguments = [At(x, F32), At(&out, F32), Null, Null, Words(&layer)];
+        // SAFETY: each row of `x` is two of `out`.
+        unsafe { self.on_rows("finish_outputs", (rows, both / 2), &arguments) }?;
+        Ok(out)
+    }
+}
+
+/// The number by which the kernels know it, if they do.
+fn gate_kind(nonlinearity: Nonlinearity) -> Option<u32> {
+    let Nonlinearity::Gated(activation) = nonlinearity else { return None };
+    GATE_KINDS.iter().position(|&kind| kind == activation).map(|kind| kind as u32)
 }

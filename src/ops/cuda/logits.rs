@@ -44,8 +44,8 @@ impl<R: Runtime> Cuda<R> {
             Launch { kernel: "find_best", grid: [rows, parts, 1], threads: THREADS, arguments: &arguments };
         // SAFETY: `found` has room for each block's result, and `tokens` is within a row.
         unsafe { self.runtime.launch(launch) }?;
-        let mut words = vec![[0; 2]; rows * parts];
-        self.runtime.download(&found, words.as_flattened_mut())?;
+        let mut words = vec![[0u32; 2]; rows * parts];
+        self.runtime.download(&found, bytemuck::cast_slice_mut(&mut words))?;
         let best_of = |parts: &[[u32; 2]]| {
             let parts = parts.iter().map(|&[logit, token]| Best { token, logit: f32::from_bits(logit) });
             parts.reduce(

@@ -24,7 +24,7 @@ use self::cache::Cache;
 #[cfg(feature = "cuda")]
 pub use self::driver::Driver;
 use self::plan::LONG_ROWS;
-use self::runtime::Argument::{self, Count, Float, Null, Tensor as At, Words};
+use self::runtime::Argument::{self, Count, Float, Tensor as At, Words};
 use self::runtime::Launch;
 pub use self::runtime::Runtime;
 use super::recurrence::{RecurrentOp, SlotId, StateRun, TensorStates};
@@ -38,9 +38,6 @@ const THREADS: usize = 256;
 /// Columns for each thread of a kernel on rows, and the most blocks that share a row.
 const COLUMNS_EACH: usize = 4;
 const MAX_BLOCKS_IN_ROW: usize = 1024;
-/// The activations that `activate` in `rows.cu` has, in its order.
-const GATED_KINDS: [Activation; 5] =
-    [Activation::Silu, Activation::GeluTanh, Activation::Gelu, Activation::QuickGelu, Activation::Relu];
 
 pub struct Cuda<R> {
     runtime: R,
@@ -113,6 +110,7 @@ impl<R: Runtime> Ops for Cuda<R> {
     type States = TensorStates;
 
     const IS_BF16: bool = true;
+    const FUSES: bool = true;
     const LOGIT_ROWS: usize = 256;
 
     fn device(&self) -> &Device {
@@ -147,9 +145,9 @@ impl<R: Runtime> Ops for Cuda<R> {
 
     fn export_block(&self, cache: &Cache, block: BlockId) -> Result<Vec<u8>> {
         let block = cache.block(block)?;
-        let mut words = vec![0; block.elem_count()];
-        self.runtime.download(&block, &mut words)?;
-        Ok(bytemuck::cast_slice(&words).to_vec())
+        let mut bytes = vec![0; size_of::<u32>() * block.elem_count()];
+        self.runtime.download(&block, &mut bytes)?;
+        Ok(bytes)
     }
 
     fn import_block(&self, cache: &mut Cache, block: BlockId, bytes: &[u8]) -> Result<()> {
@@ -205,11 +203,17 @@ impl<R: Runtime> Ops for Cuda<R> {
     }
 
     fn linear(&self, x: &Tensor, weights: &Tensor) -> Result<Tensor> {
-        self.project(x, weights, Fusion::default())
+        self.project(x, weights, None, Fusion::default())
     }
 
-    fn fused_linear(&self, x: &Tensor, weights: &Tensor, fusion: Fusion) -> Result<Tensor> {
-        self.project(x, weights, fusion)
+    fn fused_linear(
+        &self,
+        x: &Tensor,
+        weights: &Tensor,
+        bias: Option<&Tensor>,
+        fusion: Fusion,
+    ) -> Result<Tensor> {
+        self.project(x, weights, bias, fusion)
     }
 
     fn logits(
@@ -252,16 +256,7 @@ impl<R: Runtime> Ops for Cuda<R> {
     }
 
     fn gated(&self, x: &Tensor, activation: Activation) -> Result<Tensor> {
-        let Some(kind) = gated_kind(activation) else {
-            return activation.gate(x);
-        };
-        let (rows, both) = x.dims2()?;
-        ensure!(both.is_multiple_of(2));
-        let out = self.floats(rows, both / 2)?;
-        let arguments = [At(x, F32), At(&out, F32), Count(both / 2), Words(&[kind])];
-        // SAFETY: each row of `x` is two of `out`.
-        unsafe { self.on_rows("gated", (rows, both / 2), &arguments) }?;
-        Ok(out)
+        self.gate(x, activation)
     }
 
     fn rotary(
@@ -289,7 +284,7 @@ impl<R: Runtime> Ops for Cuda<R> {
             angles.map(|angles| &angles.sin),
             norm.map(|norm| &norm.weight),
         ]
-        .map(|floats| floats.map_or(Null, |floats| At(floats, F32)));
+        .map(|floats| Argument::or_null(floats, F32));
         let (out, grid) = (self.floats(rows, width)?, [rows, (width / size).div_ceil(THREADS / WARP), 1]);
         let arguments = [At(qkv, F32), cos, sin, norm, At(&out, F32), Words(&rotation)];
         // SAFETY: the shapes were checked above.
@@ -302,11 +297,6 @@ impl<R: Runtime> Ops for Cuda<R> {
     fn attention(&self, qkv: &Tensor, cache: &mut Cache, layer: Attention, runs: &[Run]) -> Result<Tensor> {
         self.attend(qkv, cache, layer, runs)
     }
-}
-
-/// The number by which the kernels know this activation, if they do.
-fn gated_kind(activation: Activation) -> Option<u32> {
-    GATED_KINDS.iter().position(|&kind| kind == activation).map(|kind| kind as u32)
 }
 
 /// Consecutive views of `whole`, each as long as one of `parts`.

@@ -29,23 +29,6 @@ extern "C" __global__ void add_scaled(const float* x, const float* update, float
     FOR_COLUMNS(column, width) out[start + column] = x[start + column] + scale * update[(size_t)blockIdx.x * stride + column];
 }
 
-// In the order of `GATED_KINDS`.
-__device__ inline float activate(float x, unsigned kind) {
-    switch (kind) {
-    case 0: return x / (1.0f + expf(-x));
-    case 1: return 0.5f * x * (1.0f + tanhf(0.7978845608f * (x + 0.044715f * x * x * x)));
-    case 2: return 0.5f * x * (1.0f + erff(0.7071067812f * x));
-    case 3: return x / (1.0f + expf(-1.702f * x));
-    default: return fmaxf(x, 0.0f);
-    }
-}
-
-extern "C" __global__ void gated(const float* x, float* out, unsigned width, unsigned kind) {
-    await_inputs();
-    const float* gates = x + (size_t)blockIdx.x * 2 * width;
-    FOR_COLUMNS(column, width) out[(size_t)blockIdx.x * width + column] = activate(gates[column], kind) * gates[width + column];
-}
-
 // What an RMS norm multiplies a row by. All threads of a block of whole warps must call it, and only once.
 __device__ inline float inverse_rms(const float* row, unsigned width, float epsilon) {
     __shared__ float totals[WARP];

@@ -15,7 +15,7 @@ pub const SOURCE: &str = concat!(
 );
 
 /// The names of the kernels in [`SOURCE`].
-pub const KERNELS: [&str; 22] = [
+pub const KERNELS: [&str; 21] = [
     "write_cache",
     "attend_64",
     "attend_128",
@@ -31,7 +31,6 @@ pub const KERNELS: [&str; 22] = [
     "select_rows",
     "look_up",
     "add_scaled",
-    "gated",
     "rms_norm",
     "rotary",
     "linear_8",
@@ -56,7 +55,11 @@ pub enum Argument<'a> {
 #[repr(C, align(8))]
 pub struct Encoded(pub [u32; 8]);
 
-impl Argument<'_> {
+impl<'a> Argument<'a> {
+    pub fn or_null(tensor: Option<&'a Tensor>, dtype: DType) -> Self {
+        tensor.map_or(Self::Null, |tensor| Self::Tensor(tensor, dtype))
+    }
+
     /// The argument and its size in bytes. `address` gives a tensor's.
     pub fn encode(self, address: impl FnOnce(&Tensor) -> Result<u64>) -> Result<(Encoded, usize)> {
         let mut encoded = Encoded::default();
@@ -114,8 +117,8 @@ pub trait Runtime: Send + 'static {
         Ok(Tensor::new(words, self.device())?)
     }
 
-    /// Copies a contiguous tensor of as many 32-bit elements as `out` has, whatever their type.
-    fn download(&self, words: &Tensor, out: &mut [u32]) -> Result<()>;
+    /// Copies a contiguous tensor of as many bytes as `out` has, whatever its type.
+    fn download(&self, tensor: &Tensor, out: &mut [u8]) -> Result<()>;
 
     /// `x` times the transposed `weights`, both in bf16, into `out` in f32. It must check them by [`product_sizes`].
     fn multiply(&self, x: &Tensor, weights: &Tensor, out: &Tensor) -> Result<()>;

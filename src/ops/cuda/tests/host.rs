@@ -92,9 +92,9 @@ impl Runtime for Host {
         Ok(Tensor::new(words, &Device::Cpu)?)
     }
 
-    fn download(&self, words: &Tensor, out: &mut [u32]) -> Result<()> {
+    fn download(&self, tensor: &Tensor, out: &mut [u8]) -> Result<()> {
         self.log.lock().unwrap().push("download".to_owned());
-        bytemuck::cast_slice_mut(out).copy_from_slice(&to_bytes(words)?);
+        out.copy_from_slice(&to_bytes(tensor)?);
         Ok(())
     }
 
