@@ -8,7 +8,7 @@ use std::ops::Range;
 use half::f16;
 
 use crate::ops::Precision;
-use crate::ops::cache_line::CACHE_LINE;
+use crate::ops::cache_line::{CACHE_LINE, prefers_prefetching_once};
 use crate::ops::cpu::isa::Isa;
 use crate::ops::cpu::tile::codes::{Codes, Fp4, NonLinear, Plain};
 use crate::ops::cpu::tile::float::Tile;
@@ -78,6 +78,8 @@ impl<I: Isa> Product<'_, I> {
         let group_bytes = I::PANEL_WIDTH * self.weights.format.group().1;
         let is_quantized = matches!(self.weights.format, Format::Quantized(_));
         let tiles = split_evenly(rows.clone(), tile_rows::<I>(is_quantized));
+        // With narrow loads it gains nothing here.
+        let once = tiles.len() == 1 && I::LANES >= 16 && prefers_prefetching_once();
         for groups in split_evenly(0..self.groups, I::BLOCK_BYTES / (rows.len() * 4 * self.group_words)) {
             for panel in panels.clone() {
                 let weights = self.weights.panel(panel)[groups.start * group_bytes..].as_ptr();
@@ -90,7 +92,11 @@ impl<I: Isa> Product<'_, I> {
                         (1, _) => LOOKAHEAD_BYTES,
                         (count, _) => (self.groups + index * groups.len() / count) * group_bytes,
                     };
-                    let ahead = [Prefetch::new(weights.wrapping_add(distance), tiles.len())];
+                    let ahead = [if once {
+                        Prefetch::alone(weights, true)
+                    } else {
+                        Prefetch::new(weights.wrapping_add(distance), tiles.len())
+                    }];
                     let out = [self.out.from(rows.start, panel * I::PANEL_WIDTH)];
                     let job = TileJob { rows, groups: groups.clone(), weights: [weights], ahead, out };
                     // SAFETY: the caller's promise.

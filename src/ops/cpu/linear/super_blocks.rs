@@ -5,7 +5,7 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use crate::ops::cache_line::Aligned;
+use crate::ops::cache_line::{Aligned, prefers_prefetching_once};
 use crate::ops::cpu::isa::Isa;
 use crate::ops::cpu::tile::codes::{Codes, NonLinear, Plain};
 use crate::ops::cpu::tile::super_block::{Rounded, Unpacked, layout};
@@ -18,8 +18,6 @@ use crate::simd::vectorized;
 const BLOCK_ROWS: usize = 256;
 /// The rows of a tile on unpacked weights. The sums of more would not stay in registers.
 const UNPACKED_ROWS: usize = 3;
-/// How far ahead to prefetch when one tile covers all the rows.
-const LOOKAHEAD_BYTES: usize = 8192;
 
 static ZEROS: [f32; MAX_PANEL_WIDTH] = [0.0; _];
 
@@ -62,7 +60,7 @@ unsafe fn block<I: Isa, C: Codes>(
     let (mut unpacked, mut sums) =
         (Unpacked::new(isa), Aligned([MaybeUninit::<f32>::uninit(); BLOCK_ROWS * MAX_PANEL_WIDTH]));
     let sums = Grid::new(sums.0.as_mut_ptr().cast::<f32>(), I::PANEL_WIDTH);
-    let tiles = split_evenly(0..rows, UNPACKED_ROWS);
+    let (tiles, once) = (split_evenly(0..rows, UNPACKED_ROWS), prefers_prefetching_once());
     for panel in panels {
         let (out, columns) = (out.from(0, panel * I::PANEL_WIDTH), weights.outputs - panel * I::PANEL_WIDTH);
         let start = weights.panel(panel).as_ptr();
@@ -76,7 +74,7 @@ unsafe fn block<I: Isa, C: Codes>(
             unsafe {
                 if rows <= I::QUANTIZED_ROWS {
                     with_rows!(rows, ROWS => vectorized!(isa, {
-                        let mut ahead = Prefetch::new(stored.wrapping_add(LOOKAHEAD_BYTES), 1);
+                        let mut ahead = Prefetch::alone(stored, once);
                         unpacked.read_header::<C>(isa, stored, &mut ahead);
                         unpacked.multiply::<ROWS, C, false>(isa, x.at(0, 0), [before, after], &mut ahead);
                     }), 1, 2, 3, 4);

@@ -3,19 +3,29 @@
 use crate::ops::cache_line::{CACHE_LINE, prefetch, prefetch_once};
 use crate::ops::cpu::isa::Isa;
 
+/// How far ahead [`Prefetch::alone`] fetches.
+const LEAD_BYTES: usize = 8192;
+
 /// Memory that a later tile will read, fetched a little at a time while this one computes.
 #[derive(Clone, Copy)]
 pub struct Prefetch {
     next: *const u8,
     /// Bytes to move on for each cache line that the tile reads.
     stride: usize,
+    once: bool,
 }
 
 impl Prefetch {
     /// Fetches from `start` on, one byte for every `slowdown` bytes that the tile reads.
     #[inline(always)]
     pub fn new<T>(start: *const T, slowdown: usize) -> Self {
-        Self { next: start.cast(), stride: CACHE_LINE.div_ceil(slowdown) }
+        Self { next: start.cast(), stride: CACHE_LINE.div_ceil(slowdown), once: false }
+    }
+
+    /// For a tile that alone reads these `weights`. With `once`, they bypass the larger caches.
+    #[inline(always)]
+    pub fn alone(weights: *const u8, once: bool) -> Self {
+        Self { once, ..Self::new(weights.wrapping_add(LEAD_BYTES), 1) }
     }
 
     #[inline(always)]
@@ -23,23 +33,21 @@ impl Prefetch {
         self.advance(bytes, I::PREFETCHES_TO_L2);
     }
 
-    /// For a tile that alone reads these bytes. With `once`, they bypass the larger caches.
-    #[inline(always)]
-    pub fn stream(&mut self, bytes: usize, once: bool) {
-        for offset in (0..bytes).step_by(CACHE_LINE) {
-            let line = self.next.wrapping_add(offset);
-            if once { prefetch_once(line) } else { prefetch(line, false) }
-        }
-        self.next = self.next.wrapping_add(bytes);
-    }
-
     /// With `to_l2`, prefetches into the L2 cache only.
     #[inline(always)]
     pub fn advance(&mut self, bytes: usize, to_l2: bool) {
         let lines = bytes.div_ceil(CACHE_LINE);
-        prefetch(self.next, to_l2);
-        if self.stride * lines > CACHE_LINE {
-            for line in 1..lines {
+        if self.stride * lines <= CACHE_LINE {
+            prefetch(self.next, to_l2);
+        } else if self.once {
+            for line in 0..lines {
+                let line = self.next.wrapping_add(line * CACHE_LINE);
+                prefetch_once(line);
+                // A core with many reads in flight may drop a hint, so each line gets another halfway.
+                prefetch_once(line.wrapping_sub(LEAD_BYTES / 2));
+            }
+        } else {
+            for line in 0..lines {
                 prefetch(self.next.wrapping_add(line * self.stride), to_l2);
             }
         }

@@ -17,7 +17,7 @@ use super::float::Element;
 use super::grid::Grid;
 use super::prefetch::Prefetch;
 use super::shape::MAX_TILE_VECTORS;
-use crate::ops::cache_line::{Aligned, prefers_prefetching_once};
+use crate::ops::cache_line::Aligned;
 use crate::ops::cpu::isa::{Floats, Isa, Pairs, Words};
 use crate::ops::cpu::weights::layout::{BLOCK, BLOCKS, Layout, QUADS, SUPER_BLOCK, Scales, bit_fields};
 use crate::simd::Vectors;
@@ -203,13 +203,12 @@ impl<I: Isa> Unpacked<I> {
         let (simd, vectors, x) = (isa.simd(), I::PANEL_VECTORS, unsafe { &*x.cast::<[Rounded; ROWS]>() });
         let zeros = [[simd.splat_u32s(0); MAX_TILE_VECTORS]; ROWS];
         let Aligned(sums) = &mut Aligned([[simd.splat_f32s(0.0); MAX_TILE_VECTORS]; ROWS]);
-        let once = !READ_CODES && prefers_prefetching_once();
         for stretch in 0..STRETCHES {
             let mut exact = zeros;
             unrolled!(BLOCK_IN_STRETCH in [0, 1] {
                 let block = 2 * stretch + BLOCK_IN_STRETCH;
                 // SAFETY: the caller's promise.
-                unsafe { self.add_block::<ROWS, C, READ_CODES>(isa, x, block, &mut exact, (ahead, once)) };
+                unsafe { self.add_block::<ROWS, C, READ_CODES>(isa, x, block, &mut exact, ahead) };
             });
             for row in 0..ROWS {
                 let scale = simd.splat_f32s(x[row].scales[stretch]);
@@ -251,7 +250,7 @@ impl<I: Isa> Unpacked<I> {
         x: &[Rounded; ROWS],
         block: usize,
         sums: &mut [Line<Words<I>>; ROWS],
-        (ahead, once): (&mut Prefetch, bool),
+        ahead: &mut Prefetch,
     ) {
         let (simd, vectors) = (isa.simd(), I::PANEL_VECTORS);
         let words = if READ_CODES {
@@ -269,7 +268,7 @@ impl<I: Isa> Unpacked<I> {
         }
         unrolled!(TURN in [0, 1, 2, 3, 4, 5, 6, 7] {
             if const { !READ_CODES && TURN.is_multiple_of(2) } {
-                ahead.stream(C::BITS * I::PANEL_WIDTH, once);
+                ahead.advance(C::BITS * I::PANEL_WIDTH, false);
             }
             let (quad, mut codes) = (const { quad_at(C::BITS, TURN) }, zeros);
             for vector in 0..vectors {
