@@ -18,6 +18,8 @@ use crate::simd::vectorized;
 const BLOCK_ROWS: usize = 256;
 /// The rows of a tile on unpacked weights. The sums of more would not stay in registers.
 const UNPACKED_ROWS: usize = 3;
+/// Stands for the rows of a block that needs more than one tile.
+const SEVERAL_TILES: usize = 0;
 
 static ZEROS: [f32; MAX_PANEL_WIDTH] = [0.0; _];
 
@@ -39,70 +41,110 @@ pub unsafe fn multiply<I: Isa>(
         _ => block::<I, Plain<6>>,
     };
     for rows in split_evenly(0..rows, BLOCK_ROWS) {
+        let (x, out) = (x.from(0, rows.start), out.from(rows.start, 0));
         // SAFETY: the caller's promise.
-        unsafe {
-            block(isa, (x.from(0, rows.start), rows.len()), weights, panels.clone(), out.from(rows.start, 0))
-        }
+        unsafe { block(isa, Block { x, rows: rows.len(), weights, panels: panels.clone(), out }) }
     }
 }
 
 /// # Safety
 /// As for `multiply`, with at most `BLOCK_ROWS` rows. `C` must be that of the weights.
-unsafe fn block<I: Isa, C: Codes>(
-    isa: I,
-    (x, rows): (Grid<Rounded>, usize),
-    weights: &Panels,
+unsafe fn block<I: Isa, C: Codes>(isa: I, block: Block) {
+    // All the loops are in one vectorized function, since a call for each tile costs up to a tenth of the time.
+    // SAFETY: the caller's promise.
+    unsafe {
+        if block.rows <= I::QUANTIZED_ROWS {
+            let once = prefers_prefetching_once();
+            with_rows!(block.rows, ROWS => vectorized!(isa, block.run::<I, C, ROWS>(isa, once)), 1, 2, 3, 4)
+        } else {
+            vectorized!(isa, block.run::<I, C, SEVERAL_TILES>(isa, false))
+        }
+    }
+}
+
+/// Some rows and panels of a product.
+struct Block<'a> {
+    x: Grid<Rounded>,
+    rows: usize,
+    weights: &'a Panels,
     panels: Range<usize>,
     out: Grid<f32>,
-) {
-    let (groups, group_bytes) =
-        (weights.inputs / SUPER_BLOCK, const { layout::<C>().bytes() } * I::PANEL_WIDTH);
-    let (mut unpacked, mut sums) =
-        (Unpacked::new(isa), Aligned([MaybeUninit::<f32>::uninit(); BLOCK_ROWS * MAX_PANEL_WIDTH]));
-    let sums = Grid::new(sums.0.as_mut_ptr().cast::<f32>(), I::PANEL_WIDTH);
-    let (tiles, once) = (split_evenly(0..rows, UNPACKED_ROWS), prefers_prefetching_once());
-    for panel in panels {
-        let (out, columns) = (out.from(0, panel * I::PANEL_WIDTH), weights.outputs - panel * I::PANEL_WIDTH);
-        let start = weights.panel(panel).as_ptr();
-        for group in 0..groups {
-            let (stored, x) = (start.wrapping_add(group * group_bytes), x.from(group, 0));
-            let before = if group == 0 { Grid::new(ZEROS.as_ptr(), 0) } else { sums };
-            // A panel that would overhang the last output stays in the sums.
-            let is_final = group + 1 == groups && columns >= I::PANEL_WIDTH;
-            let after = if is_final { out } else { sums };
-            // SAFETY: the caller's promise; panels are padded to their full width.
-            unsafe {
-                if rows <= I::QUANTIZED_ROWS {
-                    with_rows!(rows, ROWS => vectorized!(isa, {
+}
+
+impl Block<'_> {
+    /// `ROWS` is its rows if one tile covers them, and `once` is then as for [`Prefetch::alone`].
+    ///
+    /// # Safety
+    /// As for `block`.
+    #[inline(always)]
+    unsafe fn run<I: Isa, C: Codes, const ROWS: usize>(&self, isa: I, once: bool) {
+        let Self { x, rows, weights, out, .. } = *self;
+        let (groups, group_bytes) =
+            (weights.inputs / SUPER_BLOCK, const { layout::<C>().bytes() } * I::PANEL_WIDTH);
+        let (mut unpacked, mut sums) =
+            (Unpacked::new(isa), Aligned([MaybeUninit::<f32>::uninit(); BLOCK_ROWS * MAX_PANEL_WIDTH]));
+        let sums = Grid::new(sums.0.as_mut_ptr().cast::<f32>(), I::PANEL_WIDTH);
+        let tiles = split_evenly(0..rows, UNPACKED_ROWS);
+        let mut stored = weights.panel(self.panels.start).as_ptr();
+        for panel in self.panels.clone() {
+            let (out, columns) =
+                (out.from(0, panel * I::PANEL_WIDTH), weights.outputs - panel * I::PANEL_WIDTH);
+            for group in 0..groups {
+                let before = if group == 0 { Grid::new(ZEROS.as_ptr(), 0) } else { sums };
+                // A panel that would overhang the last output stays in the sums.
+                let is_final = group + 1 == groups && columns >= I::PANEL_WIDTH;
+                let (x, grids) = (x.from(group, 0), [before, if is_final { out } else { sums }]);
+                // SAFETY: the caller's promise; panels are padded to their full width, and lie end to end.
+                unsafe {
+                    if const { ROWS == SEVERAL_TILES } {
+                        in_tiles::<I, C>(isa, (&mut unpacked, stored), (x, tiles.clone()), grids, is_final);
+                    } else {
                         let mut ahead = Prefetch::alone(stored, once);
                         unpacked.read_header::<C>(isa, stored, &mut ahead);
-                        unpacked.multiply::<ROWS, C, false>(isa, x.at(0, 0), [before, after], &mut ahead);
-                    }), 1, 2, 3, 4);
-                    continue;
-                }
-                // Unpacking takes about as long as a tile, and each fetches its share of what lies ahead.
-                let distance = 2 * I::SUB_BYTE_LOOKAHEAD_BYTES;
-                let mut ahead = Prefetch::new(stored.wrapping_add(distance), tiles.len() + 1);
-                vectorized!(isa, {
-                    unpacked.read_header::<C>(isa, stored, &mut Prefetch::new(stored, 64));
-                    unpacked.read_codes::<C>(isa, &mut ahead);
-                });
-                for rows in tiles.clone() {
-                    let (x, grids) =
-                        (x.at(0, rows.start), [before.from(rows.start, 0), after.from(rows.start, 0)]);
-                    // The stores at the end would otherwise wait for these lines, and hold up the next tile.
-                    for row in (0..rows.len()).filter(|_| is_final) {
-                        Prefetch::new(grids[1].at(row, 0), 1).after_reading::<I>(4 * I::PANEL_WIDTH);
+                        unpacked.multiply::<ROWS, C, false>(isa, x.at(0, 0), grids, &mut ahead);
                     }
-                    with_rows!(rows.len(), ROWS => {
-                        vectorized!(isa, unpacked.multiply::<ROWS, C, true>(isa, x, grids, &mut ahead))
-                    }, 2, 3);
+                }
+                stored = stored.wrapping_add(group_bytes);
+            }
+            if columns < I::PANEL_WIDTH {
+                for row in 0..rows {
+                    // SAFETY: the last group wrote these sums, and the output has these columns.
+                    unsafe { out.at(row, 0).copy_from_nonoverlapping(sums.at(row, 0), columns) }
                 }
             }
         }
-        for row in (0..rows).filter(|_| columns < I::PANEL_WIDTH) {
-            // SAFETY: the last group wrote these sums, and the output has these columns.
-            unsafe { out.at(row, 0).copy_from_nonoverlapping(sums.at(row, 0), columns) }
+    }
+}
+
+/// Unpacks the super-block at `stored`, and multiplies each tile's rows by it.
+///
+/// # Safety
+/// As for [`Unpacked::read_header`], and for [`Unpacked::multiply`] in each tile.
+#[inline(always)]
+unsafe fn in_tiles<I: Isa, C: Codes>(
+    isa: I,
+    (unpacked, stored): (&mut Unpacked<I>, *const u8),
+    (x, tiles): (Grid<Rounded>, impl ExactSizeIterator<Item = Range<usize>>),
+    [before, after]: [Grid<f32>; 2],
+    is_final: bool,
+) {
+    // Unpacking takes about as long as a tile, and each fetches its share of what lies ahead.
+    let mut ahead = Prefetch::new(stored.wrapping_add(2 * I::SUB_BYTE_LOOKAHEAD_BYTES), tiles.len() + 1);
+    // SAFETY: the caller's promise.
+    unsafe {
+        unpacked.read_header::<C>(isa, stored, &mut Prefetch::new(stored, 64));
+        unpacked.read_codes::<C>(isa, &mut ahead);
+        for rows in tiles {
+            let (x, grids) = (x.at(0, rows.start), [before.from(rows.start, 0), after.from(rows.start, 0)]);
+            with_rows!(rows.len(), ROWS => {
+                // The stores at the end would otherwise wait for these lines, and hold up the next tile.
+                if is_final {
+                    for row in 0..ROWS {
+                        Prefetch::new(grids[1].at(row, 0), 1).after_reading::<I>(4 * I::PANEL_WIDTH);
+                    }
+                }
+                unpacked.multiply::<ROWS, C, true>(isa, x, grids, &mut ahead)
+            }, 2, 3);
         }
     }
 }
