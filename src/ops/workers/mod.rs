@@ -96,6 +96,12 @@ impl Workers {
         self.pool.shared.threads
     }
 
+    /// How much of the work that is `left` a thread should take at once. Portions start large, so that memory
+    /// is read in order, and shrink, so that the threads finish together.
+    pub fn portion(&self, left: usize) -> usize {
+        self.pool.shared.portion(left)
+    }
+
     /// Rests this many threads until the next call, to leave their cores to other work. A thread that
     /// had to share its core would hold up every job in which it lost that core with an item in hand.
     pub fn leave_cores(&self, cores: usize) {
@@ -111,8 +117,7 @@ impl Workers {
         self.pool.shared.upcoming.store(start.cast_mut(), Relaxed);
     }
 
-    /// Covers `0..items` of equal cost with ranges that start long, so that memory is read in order,
-    /// and shrink, so that the threads finish together.
+    /// Covers `0..items` of equal cost with ranges, each one [portion](Self::portion).
     pub fn for_ranges(&self, items: usize, work: impl Fn(Range<usize>) + Sync) {
         let _lease = self.lease();
         self.pool.run(items, 0, &work);
@@ -180,6 +185,10 @@ impl Shared {
         self.unclaimed.load(SeqCst) & !SINGLY > 0
     }
 
+    fn portion(&self, left: usize) -> usize {
+        (2 * left).div_ceil(3 * self.threads)
+    }
+
     fn serve(&self, index: usize) {
         // Only one worker can get a job's first items.
         let mut read_ahead = (index == 1).then(ReadAhead::new);
@@ -204,8 +213,7 @@ impl Shared {
 
     /// Works on the current job until all its items are claimed.
     fn help(&self) {
-        let share =
-            |state: usize| if state & SINGLY == 0 { (2 * state).div_ceil(3 * self.threads) } else { 1 };
+        let share = |state: usize| if state & SINGLY == 0 { self.portion(state) } else { 1 };
         let claim = |state: usize| (state & !SINGLY > 0).then(|| state - share(state));
         while let Ok(state) = self.unclaimed.fetch_update(Acquire, Relaxed, claim) {
             // SAFETY: `run` stored the job before it offered the items just claimed, and keeps it

@@ -48,6 +48,8 @@ pub struct Scratch {
     visible: Vec<Range<usize>>,
     /// For each segment of a tree.
     bands: Vec<Vec<Band>>,
+    /// See [`WorkItem::list_reads`].
+    starts: Vec<*const u8>,
 }
 
 impl WorkItem<'_> {
@@ -102,14 +104,17 @@ impl WorkItem<'_> {
         self.prepare(isa, qkv, previous, scratch);
         let mut segments = Vec::from_iter(self.segments());
         add_trunks(&mut segments, &scratch.visible);
-        let starts = self.reads(&segments, next);
-        let stream_lead = STREAM_LEAD_BYTES.div_ceil(shape.key_bytes);
+        // With a lead of one, the second hint would be for the read that is under way.
+        let stream_lead = STREAM_LEAD_BYTES.div_ceil(shape.key_bytes).max(2);
+        let lead = if self.streams() { stream_lead } else { SEGMENT_BLOCKS };
+        let mut starts = std::mem::take(&mut scratch.starts);
+        self.list_reads(&segments, (next, lead), &mut starts);
         let mut reads = match segments.first() {
-            _ if self.streams() => Reads::new(&starts, stream_lead, stream_lead),
+            _ if self.streams() => Reads::new(&starts, lead, lead),
             // The item before it has prefetched the first segment's keys.
-            Some(first) if previous.is_some() => Reads::new(&starts, SEGMENT_BLOCKS, first.len),
+            Some(first) if previous.is_some() => Reads::new(&starts, lead, first.len),
             // The first read comes too soon to prefetch.
-            _ => Reads::new(&starts, SEGMENT_BLOCKS, 1),
+            _ => Reads::new(&starts, lead, 1),
         };
 
         let mut trees = trees(&segments).peekable();
@@ -124,6 +129,7 @@ impl WorkItem<'_> {
                 }
             }
         }
+        scratch.starts = starts;
         scratch.queries[..heads].iter().map(|queries| &queries.joined)
     }
 
@@ -140,27 +146,27 @@ impl WorkItem<'_> {
         }
     }
 
-    /// Where the keys and the values of its pages start, in the order of reading, and then the first keys of `next`.
-    fn reads(&self, segments: &[Segment], next: Option<&WorkItem>) -> Vec<*const u8> {
-        let mut starts = Vec::with_capacity(2 * self.heads.len() * SEGMENT_BLOCKS * (segments.len() + 1));
+    /// Where the keys and the values of its pages start, in the order of reading, and then `lead` keys of `next`.
+    fn list_reads(
+        &self,
+        segments: &[Segment],
+        (next, lead): (Option<&WorkItem>, usize),
+        starts: &mut Vec<*const u8>,
+    ) {
+        starts.clear();
         for tree in trees(segments) {
-            self.add_reads(tree, |page| page.keys, &mut starts);
-            self.add_reads(tree, |page| page.values, &mut starts);
+            self.pages(tree).for_each(|page| starts.push(page.keys));
+            self.pages(tree).for_each(|page| starts.push(page.values));
         }
         if let Some(next) = next {
-            next.add_reads(next.segments().next().as_slice(), |page| page.keys, &mut starts);
+            let first = next.segments().next();
+            starts.extend(next.pages(first.as_slice()).take(lead).map(|page| page.keys));
         }
-        starts
     }
 
-    fn add_reads(&self, tree: &[Segment], start: impl Fn(Page) -> *const u8, starts: &mut Vec<*const u8>) {
-        for segment in tree {
-            for &slab in &segment.slabs[segment.own()] {
-                for head in self.heads.clone() {
-                    starts.push(start(self.cache.shape.page(slab, head)));
-                }
-            }
-        }
+    fn pages(&self, tree: &[Segment]) -> impl Iterator<Item = Page> {
+        let slabs = tree.iter().flat_map(|segment| &segment.slabs[segment.own()]);
+        slabs.flat_map(move |&slab| self.heads.clone().map(move |head| self.cache.shape.page(slab, head)))
     }
 
     fn attend_tree<I: Isa, P: Pair>(

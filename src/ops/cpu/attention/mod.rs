@@ -51,14 +51,14 @@ pub fn attend<I: Isa>(
     if rows.len() < all_rows {
         values.resize(len, 0.0);
     }
-    let mut pieces = pieces(cache, &layer, &rows, workers.threads());
+    let mut pieces = pieces(cache, &layer, &rows, workers);
 
     let out = Grid::new(values.as_mut_ptr(), cache.heads.query_width());
     // SAFETY: the items cover each head of each row once, so they write disjoint ranges of the capacity.
     let write = |item: &WorkItem, whole: &Partial| vectorized!(isa, unsafe { item.write(whole, &out) });
 
     thread_local!(static SCRATCH: RefCell<Scratch> = RefCell::default());
-    workers.for_each(shares(&mut pieces, workers.threads()), |share| {
+    workers.for_each(shares(&mut pieces, workers), |share| {
         SCRATCH.with_borrow_mut(|scratch| {
             let groups = share.chunk_by_mut(Piece::streams_with);
             let mut groups = groups.map(|group| (Piece::merge(group), group)).peekable();

@@ -6,8 +6,8 @@ use super::cache::Cache;
 use super::item::{SPLIT_TOKENS, STREAMED_QUERIES, WorkItem};
 use super::partial::Partial;
 use super::sharing::{Row, covered, families};
-use crate::ops::Attention;
 use crate::ops::cpu::tile::split_evenly;
+use crate::ops::{Attention, Workers};
 
 /// With this many pieces each, threads finish at about the same time.
 const EVEN_PIECES: usize = 4;
@@ -41,14 +41,14 @@ fn cost(item: &WorkItem) -> usize {
     item.heads.len() * item.positions.len() * item.queries().max(STREAMED_QUERIES)
 }
 
-/// How much of the cost that is `left` a thread takes at once.
-fn share_of(left: usize, threads: usize) -> usize {
-    2 * left / (3 * threads)
-}
-
-/// An item stays whole if it fits in a share.
-pub fn pieces<'a>(cache: &'a Cache, layer: &'a Attention, rows: &'a [Row], threads: usize) -> Vec<Piece<'a>> {
-    let items = whole_items(cache, layer, rows, threads);
+/// An item stays whole if it fits in one portion.
+pub fn pieces<'a>(
+    cache: &'a Cache,
+    layer: &'a Attention,
+    rows: &'a [Row],
+    workers: &Workers,
+) -> Vec<Piece<'a>> {
+    let items = whole_items(cache, layer, rows, workers.threads());
     let mut left = items.iter().map(cost).sum::<usize>();
     let mut pieces = Vec::new();
     for item in items {
@@ -60,7 +60,7 @@ pub fn pieces<'a>(cache: &'a Cache, layer: &'a Attention, rows: &'a [Row], threa
                 result: is_split.then(Partial::default),
             }))
         };
-        if cost(&item) <= share_of(left, threads) || splits.len() == 1 {
+        if cost(&item) <= workers.portion(left) || splits.len() == 1 {
             add(start..end, false);
         } else {
             splits.for_each(|split| {
@@ -103,15 +103,14 @@ fn whole_items<'a>(
     items
 }
 
-/// Groups of pieces that each go to one thread. They start large, so that memory is read in order, and
-/// shrink, so that the threads finish together.
+/// Groups of pieces that each go to one thread, and cost about one [portion](Workers::portion).
 pub fn shares<'a, 'b>(
     mut pieces: &'a mut [Piece<'b>],
-    threads: usize,
+    workers: &Workers,
 ) -> impl Iterator<Item = &'a mut [Piece<'b>]> {
     let mut left: usize = pieces.iter().map(|piece| cost(&piece.item)).sum();
     std::iter::from_fn(move || {
-        let (mut count, end) = (0, left - share_of(left, threads));
+        let (mut count, end) = (0, left - workers.portion(left));
         let mut rest = left;
         // To the nearest piece, since one piece may be as large as a share.
         while count < pieces.len() && (count == 0 || rest > end + cost(&pieces[count].item) / 2) {

@@ -27,14 +27,16 @@ impl<'a> Reads<'a> {
         let first = self.fetched;
         self.fetched = self.due.min(first + reads * tiles / sharers);
         let [first, end] = [first, self.fetched].map(|read| read.min(self.starts.len()));
-        Ahead { starts: &self.starts[first..end], bytes, offset: 0, step: unit_bytes.div_ceil(sharers) }
+        let starts = &self.starts[first.saturating_sub(1)..end];
+        Ahead { starts, bytes, offset: 0, step: unit_bytes.div_ceil(sharers) }
     }
 }
 
 /// The reads to prefetch under one product.
 pub struct Ahead<'a> {
+    /// From the read before them on.
     starts: &'a [*const u8],
-    /// How much to prefetch of each, and how far it has got in the first.
+    /// How much to prefetch of each, and how far it has got in the current one.
     bytes: usize,
     offset: usize,
     /// For each unit of a tile's depth: the bytes to move on.
@@ -42,19 +44,20 @@ pub struct Ahead<'a> {
 }
 
 impl Ahead<'_> {
-    /// Where to start, for a tile of so many units, and the step. When no read is left, it stays at `idle`.
+    /// For a tile of so many units: where to start, the same place in the read before, and the step.
+    /// When no read is left, it stays at `idle`.
     #[inline(always)]
-    pub fn take(&mut self, units: usize, idle: *const u8) -> (*const u8, usize) {
-        let [first, later @ ..] = self.starts else { return (idle, 0) };
-        let start = first.wrapping_add(self.offset);
+    pub fn take(&mut self, units: usize, idle: *const u8) -> ([*const u8; 2], usize) {
+        let [before, first, ..] = self.starts else { return ([idle; 2], 0) };
+        let places = [first.wrapping_add(self.offset), before.wrapping_add(self.offset)];
         self.offset += units * self.step;
         if self.offset >= self.bytes {
             // If those were keys, these are their scales.
             for offset in (0..SCALE_BYTES).step_by(CACHE_LINE) {
                 prefetch(first.wrapping_add(self.bytes + offset), false);
             }
-            (self.starts, self.offset) = (later, 0);
+            (self.starts, self.offset) = (&self.starts[1..], 0);
         }
-        (start, self.step)
+        (places, self.step)
     }
 }

@@ -56,16 +56,20 @@ impl<I: Isa, const ROWS: usize> Tile<I, ROWS> {
         depth: usize,
         ahead: &mut Ahead,
     ) {
-        let (mut next, step) = ahead.take(depth / DEPTH_UNIT, rows.cast());
+        let ([mut next, mut again], step) = ahead.take(depth / DEPTH_UNIT, rows.cast());
         for _ in 0..depth / DEPTH_UNIT {
             prefetch(next, false);
             if step > CACHE_LINE {
+                // A core with many reads in flight may drop a hint, so at this pace each line gets another.
+                prefetch(again, false);
                 // The constant bound unrolls the loop.
                 for line in 1..DEPTH_UNIT * TILE_VECTORS * I::LANES * size_of::<P>() / CACHE_LINE {
                     if line * CACHE_LINE < step {
                         prefetch(next.wrapping_add(line * CACHE_LINE), false);
+                        prefetch(again.wrapping_add(line * CACHE_LINE), false);
                     }
                 }
+                again = again.wrapping_add(step);
             }
             next = next.wrapping_add(step);
             // SAFETY: the caller's promise.
