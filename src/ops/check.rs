@@ -11,6 +11,8 @@ use super::{
     Upload,
 };
 
+/// Of arithmetic in f32.
+const TOLERANCE: f32 = 1e-4;
 /// Of a product whose sides are both rounded to bf16.
 const BF16_TOLERANCE: f32 = 0.03;
 
@@ -97,13 +99,14 @@ impl Case {
                 name if ops.cache_type() == CacheType::Int8 && name.ends_with("attention") => 0.04,
                 // Rounding the weights may cost no more than rounding one of these values to f16 would.
                 name if O::ROUNDS_SOFTMAX && name.ends_with("attention") => 1.0 / 2048.0,
-                _ => 1e-4,
+                _ => TOLERANCE,
             };
             ensure_close(&name, &actual.to_device(&Device::Cpu)?, &expected, tolerance)?;
         }
         if O::FUSES {
+            let tolerance = if O::IS_BF16 { BF16_TOLERANCE } else { TOLERANCE };
             for (actual, expected) in self.fusions(ops)?.iter().zip(self.fusions(&Portable(Device::Cpu))?) {
-                ensure_close("linear (fused)", &actual.to_device(&Device::Cpu)?, &expected, BF16_TOLERANCE)?;
+                ensure_close("linear (fused)", &actual.to_device(&Device::Cpu)?, &expected, tolerance)?;
             }
         }
         if O::QUANTIZES { self.check_integers(ops) } else { Ok(()) }

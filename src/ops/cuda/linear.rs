@@ -52,14 +52,7 @@ impl<R: Runtime> Cuda<R> {
         }
         let (epsilon, scale) =
             (norm.map_or(0.0, |norm| norm.epsilon), residual.map_or(0.0, |(_, scale)| scale));
-        let layer = [
-            rows.try_into()?,
-            inputs.try_into()?,
-            outputs.try_into()?,
-            gate.unwrap_or(NO_GATE),
-            epsilon.to_bits(),
-            scale.to_bits(),
-        ];
+        let layer = layer_words([rows, inputs, outputs], gate, [epsilon, scale])?;
         let is_aligned = |tensor: &Tensor| tensor.layout().start_offset().is_multiple_of(LOAD);
         let loads_whole = inputs.is_multiple_of(LOAD)
             && is_aligned(x)
@@ -106,13 +99,22 @@ impl<R: Runtime> Cuda<R> {
         let (rows, both) = x.dims2()?;
         ensure!(both.is_multiple_of(2));
         let out = self.floats(rows, both / 2)?;
-        // The kernels' `Layer`, with no inputs, norm or residual.
-        let layer = [rows.try_into()?, 0, (both / 2).try_into()?, kind, 0, 0];
+        let layer = layer_words([rows, 0, both / 2], Some(kind), [0.0; 2])?;
         let arguments = [At(x, F32), At(&out, F32), Null, Null, Words(&layer)];
         // SAFETY: each row of `x` is two of `out`.
         unsafe { self.on_rows("finish_outputs", (rows, both / 2), &arguments) }?;
         Ok(out)
     }
+}
+
+/// The kernels' `Layer`.
+fn layer_words(
+    [rows, inputs, outputs]: [usize; 3],
+    gate: Option<u32>,
+    [epsilon, update_scale]: [f32; 2],
+) -> Result<[u32; 6]> {
+    let (rows, inputs, outputs) = (rows.try_into()?, inputs.try_into()?, outputs.try_into()?);
+    Ok([rows, inputs, outputs, gate.unwrap_or(NO_GATE), epsilon.to_bits(), update_scale.to_bits()])
 }
 
 /// The number by which the kernels know it, if they do.
