@@ -8,7 +8,6 @@ mod support;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use candle_core::Tensor;
@@ -234,14 +233,9 @@ impl AttentionBatch {
         attend_in_each_layer(cpu, &self.qkv, &mut self.cache, &runs);
     }
 
-    /// In FLOP a second, over at least half a second.
+    /// In FLOP a second.
     fn rate(&mut self, cpu: &Cpu) -> f64 {
-        let (start, mut flop) = (Instant::now(), 0);
-        while start.elapsed() < Duration::from_millis(500) {
-            self.attend(cpu);
-            flop += self.flop;
-        }
-        flop as f64 / start.elapsed().as_secs_f64()
+        self.flop as f64 / median_seconds(|| self.attend(cpu))
     }
 }
 
