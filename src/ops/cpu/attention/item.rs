@@ -104,7 +104,7 @@ impl WorkItem<'_> {
         self.prepare(isa, qkv, previous, scratch);
         let mut segments = Vec::from_iter(self.segments());
         add_trunks(&mut segments, &scratch.visible);
-        // With a lead of one, the second hint would be for the read that is under way.
+        // With a lead of one, a tile's second hints (see `Tile::add`) would be for the read that is under way.
         let stream_lead = STREAM_LEAD_BYTES.div_ceil(shape.key_bytes).max(2);
         let lead = if self.streams() { stream_lead } else { SEGMENT_BLOCKS };
         let mut starts = std::mem::take(&mut scratch.starts);

@@ -13,7 +13,7 @@ pub struct Reads<'a> {
 }
 
 impl<'a> Reads<'a> {
-    /// The prefetching starts after the first `fetched` reads, and hurries until it is `lead` reads ahead.
+    /// The prefetching starts after the first `fetched` reads, at least one, and hurries until it is `lead` ahead.
     pub fn new(starts: &'a [*const u8], lead: usize, fetched: usize) -> Self {
         Self { starts, due: lead, fetched }
     }
@@ -34,7 +34,7 @@ impl<'a> Reads<'a> {
 
 /// The reads to prefetch under one product.
 pub struct Ahead<'a> {
-    /// From the read before them on.
+    /// The read before them, which gets its second hints, and then these.
     starts: &'a [*const u8],
     /// How much to prefetch of each, and how far it has got in the current one.
     bytes: usize,

@@ -36,7 +36,7 @@ pub trait Isa: Copy + Send + Sync + 'static {
     /// Whether to prefetch into the L2 cache only. Wide loads keep L1's few miss buffers full by
     /// themselves, and prefetching into L1 then costs a third of the bandwidth.
     const PREFETCHES_TO_L2: bool = Self::LANES >= 16;
-    /// How far ahead to prefetch weights of under 8 bits, when one tile covers all the rows.
+    /// How far ahead to prefetch weights of under 8 bits, unless they bypass the larger caches.
     const SUB_BYTE_LOOKAHEAD_BYTES: usize = if Self::LANES >= 16 { 8192 } else { 4096 };
     /// Whether the sums of [`Isa::dot_small`] are pairs of `i16`, and not `i32` already.
     const SMALL_SUMS_ARE_PAIRS: bool = false;

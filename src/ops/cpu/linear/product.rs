@@ -19,7 +19,8 @@ use crate::ops::cpu::weights::layout::Codebook;
 use crate::ops::cpu::weights::packed::{Format, Panels};
 use crate::simd::vectorized;
 
-/// How far ahead to prefetch when one tile covers all the rows. With 8-bit weights, this much for each row.
+/// How far ahead to prefetch when one tile covers all the rows and does not bypass the larger caches.
+/// With 8-bit weights, this much for each row.
 const LOOKAHEAD_BYTES: usize = 1024;
 /// The same for two streams of 16-bit integers. Their loop is so short that the core reads ahead by
 /// itself, and fetching further costs a sixth of the bandwidth.
@@ -68,6 +69,9 @@ struct TileJob<const STREAMS: usize> {
 }
 
 impl<I: Isa> Product<'_, I> {
+    /// With narrow loads, bypassing the larger caches gains next to nothing.
+    const MAY_BYPASS: bool = I::LANES >= 16;
+
     /// Computes these rows of these panels.
     ///
     /// # Safety
@@ -78,24 +82,22 @@ impl<I: Isa> Product<'_, I> {
         let group_bytes = I::PANEL_WIDTH * self.weights.format.group().1;
         let is_quantized = matches!(self.weights.format, Format::Quantized(_));
         let tiles = split_evenly(rows.clone(), tile_rows::<I>(is_quantized));
-        // With narrow loads it gains nothing here.
-        let once = tiles.len() == 1 && I::LANES >= 16 && prefers_prefetching_once();
+        let bypasses = Self::MAY_BYPASS && prefers_prefetching_once();
         for groups in split_evenly(0..self.groups, I::BLOCK_BYTES / (rows.len() * 4 * self.group_words)) {
             for panel in panels.clone() {
                 let weights = self.weights.panel(panel)[groups.start * group_bytes..].as_ptr();
                 for (index, rows) in tiles.clone().enumerate() {
                     // Each of several tiles prefetches its share of the next panel, so that the memory
                     // is as busy during the last of them as during the first.
-                    let distance = match (tiles.len(), self.weights.format) {
-                        (1, Format::Quantized(layout)) if layout.bits < 8 => I::SUB_BYTE_LOOKAHEAD_BYTES,
-                        (1, Format::Quantized(_)) => LOOKAHEAD_BYTES * rows.len(),
-                        (1, _) => LOOKAHEAD_BYTES,
-                        (count, _) => (self.groups + index * groups.len() / count) * group_bytes,
-                    };
-                    let ahead = [if once {
-                        Prefetch::alone(weights, true)
-                    } else {
-                        Prefetch::new(weights.wrapping_add(distance), tiles.len())
+                    let from = |distance| Prefetch::new(weights.wrapping_add(distance), tiles.len());
+                    let ahead = [match (tiles.len(), self.weights.format) {
+                        (1, _) if bypasses => Prefetch::alone(weights, true),
+                        (1, Format::Quantized(layout)) if layout.bits < 8 => {
+                            from(I::SUB_BYTE_LOOKAHEAD_BYTES)
+                        }
+                        (1, Format::Quantized(_)) => from(LOOKAHEAD_BYTES * rows.len()),
+                        (1, _) => from(LOOKAHEAD_BYTES),
+                        (count, _) => from((self.groups + index * groups.len() / count) * group_bytes),
                     }];
                     let out = [self.out.from(rows.start, panel * I::PANEL_WIDTH)];
                     let job = TileJob { rows, groups: groups.clone(), weights: [weights], ahead, out };
@@ -213,8 +215,9 @@ impl<I: Isa> Product<'_, I> {
         job: &TileJob<STREAMS>,
     ) {
         let (x, depth) = (self.x.from(job.rows.start, job.groups.start * self.group_words), job.groups.len());
+        let ahead = |stream: usize| job.ahead[stream].bypassing_only_if(Self::MAY_BYPASS);
         // Named, and not in an array, which the compiler would keep in memory.
-        let (mut first_ahead, mut last_ahead) = (job.ahead[0], job.ahead[STREAMS - 1]);
+        let (mut first_ahead, mut last_ahead) = (ahead(0), ahead(STREAMS - 1));
         // SAFETY: the caller's promise; panels are padded to their full width.
         unsafe {
             let mut first = self.open::<ROWS>(job.out[0], job.groups.start);

@@ -54,8 +54,8 @@ unsafe fn block<I: Isa, C: Codes>(isa: I, block: Block) {
     // SAFETY: the caller's promise.
     unsafe {
         if block.rows <= I::QUANTIZED_ROWS {
-            let once = prefers_prefetching_once();
-            with_rows!(block.rows, ROWS => vectorized!(isa, block.run::<I, C, ROWS>(isa, once)), 1, 2, 3, 4)
+            let bypasses = prefers_prefetching_once();
+            with_rows!(block.rows, ROWS => vectorized!(isa, block.run::<I, C, ROWS>(isa, bypasses)), 1, 2, 3, 4)
         } else {
             vectorized!(isa, block.run::<I, C, SEVERAL_TILES>(isa, false))
         }
@@ -72,12 +72,12 @@ struct Block<'a> {
 }
 
 impl Block<'_> {
-    /// `ROWS` is its rows if one tile covers them, and `once` is then as for [`Prefetch::alone`].
+    /// `ROWS` is its rows if one tile covers them, and `bypasses` is then as for [`Prefetch::alone`].
     ///
     /// # Safety
     /// As for `block`.
     #[inline(always)]
-    unsafe fn run<I: Isa, C: Codes, const ROWS: usize>(&self, isa: I, once: bool) {
+    unsafe fn run<I: Isa, C: Codes, const ROWS: usize>(&self, isa: I, bypasses: bool) {
         let Self { x, rows, weights, out, .. } = *self;
         let (groups, group_bytes) =
             (weights.inputs / SUPER_BLOCK, const { layout::<C>().bytes() } * I::PANEL_WIDTH);
@@ -85,8 +85,8 @@ impl Block<'_> {
             (Unpacked::new(isa), Aligned([MaybeUninit::<f32>::uninit(); BLOCK_ROWS * MAX_PANEL_WIDTH]));
         let sums = Grid::new(sums.0.as_mut_ptr().cast::<f32>(), I::PANEL_WIDTH);
         let tiles = split_evenly(0..rows, UNPACKED_ROWS);
-        let mut stored = weights.panel(self.panels.start).as_ptr();
         for panel in self.panels.clone() {
+            let mut stored = weights.panel(panel).as_ptr();
             let (out, columns) =
                 (out.from(0, panel * I::PANEL_WIDTH), weights.outputs - panel * I::PANEL_WIDTH);
             for group in 0..groups {
@@ -94,12 +94,12 @@ impl Block<'_> {
                 // A panel that would overhang the last output stays in the sums.
                 let is_final = group + 1 == groups && columns >= I::PANEL_WIDTH;
                 let (x, grids) = (x.from(group, 0), [before, if is_final { out } else { sums }]);
-                // SAFETY: the caller's promise; panels are padded to their full width, and lie end to end.
+                // SAFETY: the caller's promise; panels are padded to their full width.
                 unsafe {
                     if const { ROWS == SEVERAL_TILES } {
                         in_tiles::<I, C>(isa, (&mut unpacked, stored), (x, tiles.clone()), grids, is_final);
                     } else {
-                        let mut ahead = Prefetch::alone(stored, once);
+                        let mut ahead = Prefetch::alone(stored, bypasses);
                         unpacked.read_header::<C>(isa, stored, &mut ahead);
                         unpacked.multiply::<ROWS, C, false>(isa, x.at(0, 0), grids, &mut ahead);
                     }

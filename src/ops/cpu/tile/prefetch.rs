@@ -12,20 +12,27 @@ pub struct Prefetch {
     next: *const u8,
     /// Bytes to move on for each cache line that the tile reads.
     stride: usize,
-    once: bool,
+    /// Whether the lines are read only once, and so go past the larger caches.
+    bypasses: bool,
 }
 
 impl Prefetch {
     /// Fetches from `start` on, one byte for every `slowdown` bytes that the tile reads.
     #[inline(always)]
     pub fn new<T>(start: *const T, slowdown: usize) -> Self {
-        Self { next: start.cast(), stride: CACHE_LINE.div_ceil(slowdown), once: false }
+        Self { next: start.cast(), stride: CACHE_LINE.div_ceil(slowdown), bypasses: false }
     }
 
-    /// For a tile that alone reads these `weights`. With `once`, they bypass the larger caches.
+    /// For a tile that alone reads these `weights`.
     #[inline(always)]
-    pub fn alone(weights: *const u8, once: bool) -> Self {
-        Self { once, ..Self::new(weights.wrapping_add(LEAD_BYTES), 1) }
+    pub fn alone(weights: *const u8, bypasses: bool) -> Self {
+        Self { bypasses, ..Self::new(weights.wrapping_add(LEAD_BYTES), 1) }
+    }
+
+    /// Given a constant `false`, this takes the test for bypassing out of a tile's loop.
+    #[inline(always)]
+    pub fn bypassing_only_if(self, may_bypass: bool) -> Self {
+        Self { bypasses: may_bypass && self.bypasses, ..self }
     }
 
     #[inline(always)]
@@ -33,13 +40,14 @@ impl Prefetch {
         self.advance(bytes, I::PREFETCHES_TO_L2);
     }
 
-    /// With `to_l2`, prefetches into the L2 cache only.
+    /// With `to_l2`, prefetches into the L2 cache only. It takes more than one line to bypass the larger caches.
     #[inline(always)]
     pub fn advance(&mut self, bytes: usize, to_l2: bool) {
         let lines = bytes.div_ceil(CACHE_LINE);
+        // One of many tiles has no time to spare, so its case comes first.
         if self.stride * lines <= CACHE_LINE {
             prefetch(self.next, to_l2);
-        } else if self.once {
+        } else if self.bypasses {
             for line in 0..lines {
                 let line = self.next.wrapping_add(line * CACHE_LINE);
                 prefetch_once(line);

@@ -17,7 +17,7 @@ use super::float::Element;
 use super::grid::Grid;
 use super::prefetch::Prefetch;
 use super::shape::MAX_TILE_VECTORS;
-use crate::ops::cache_line::Aligned;
+use crate::ops::cache_line::{Aligned, CACHE_LINE};
 use crate::ops::cpu::isa::{Floats, Isa, Pairs, Words};
 use crate::ops::cpu::weights::layout::{BLOCK, BLOCKS, Layout, QUADS, SUPER_BLOCK, Scales, bit_fields};
 use crate::simd::Vectors;
@@ -267,8 +267,10 @@ impl<I: Isa> Unpacked<I> {
             dots[row] = [first_dot::<I, C>(isa, &x[row].quads[block]); _];
         }
         unrolled!(TURN in [0, 1, 2, 3, 4, 5, 6, 7] {
-            if const { !READ_CODES && TURN.is_multiple_of(2) } {
-                ahead.advance(C::BITS * I::PANEL_WIDTH, false);
+            // Enough turns to read more than one cache line.
+            let turns = if C::BITS * I::PANEL_WIDTH > CACHE_LINE { 2 } else { 4 };
+            if !READ_CODES && TURN.is_multiple_of(turns) {
+                ahead.advance(turns * C::BITS * I::PANEL_WIDTH / 2, false);
             }
             let (quad, mut codes) = (const { quad_at(C::BITS, TURN) }, zeros);
             for vector in 0..vectors {
