@@ -8,7 +8,7 @@ use std::ops::Range;
 use half::f16;
 
 use crate::ops::Precision;
-use crate::ops::cache_line::{CACHE_LINE, prefers_prefetching_once};
+use crate::ops::cache_line::{Aligned, CACHE_LINE, prefers_prefetching_once};
 use crate::ops::cpu::isa::Isa;
 use crate::ops::cpu::tile::codes::{Codes, Fp4, NonLinear, Plain};
 use crate::ops::cpu::tile::float::Tile;
@@ -69,9 +69,6 @@ struct TileJob<const STREAMS: usize> {
 }
 
 impl<I: Isa> Product<'_, I> {
-    /// With narrow loads, bypassing the larger caches gains next to nothing.
-    const MAY_BYPASS: bool = I::LANES >= 16;
-
     /// Computes these rows of these panels.
     ///
     /// # Safety
@@ -82,7 +79,8 @@ impl<I: Isa> Product<'_, I> {
         let group_bytes = I::PANEL_WIDTH * self.weights.format.group().1;
         let is_quantized = matches!(self.weights.format, Format::Quantized(_));
         let tiles = split_evenly(rows.clone(), tile_rows::<I>(is_quantized));
-        let bypasses = Self::MAY_BYPASS && prefers_prefetching_once();
+        // With narrow loads, bypassing the larger caches gains next to nothing.
+        let bypasses = I::LANES >= 16 && prefers_prefetching_once();
         for groups in split_evenly(0..self.groups, I::BLOCK_BYTES / (rows.len() * 4 * self.group_words)) {
             for panel in panels.clone() {
                 let weights = self.weights.panel(panel)[groups.start * group_bytes..].as_ptr();
@@ -214,10 +212,11 @@ impl<I: Isa> Product<'_, I> {
         format: Format,
         job: &TileJob<STREAMS>,
     ) {
+        // This aligns the stack. Vectors that the compiler spills would otherwise straddle two cache lines.
+        std::hint::black_box(&mut Aligned(0u8));
         let (x, depth) = (self.x.from(job.rows.start, job.groups.start * self.group_words), job.groups.len());
-        let ahead = |stream: usize| job.ahead[stream].bypassing_only_if(Self::MAY_BYPASS);
         // Named, and not in an array, which the compiler would keep in memory.
-        let (mut first_ahead, mut last_ahead) = (ahead(0), ahead(STREAMS - 1));
+        let (mut first_ahead, mut last_ahead) = (job.ahead[0], job.ahead[STREAMS - 1]);
         // SAFETY: the caller's promise; panels are padded to their full width.
         unsafe {
             let mut first = self.open::<ROWS>(job.out[0], job.groups.start);

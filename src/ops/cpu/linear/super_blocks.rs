@@ -18,8 +18,6 @@ use crate::simd::vectorized;
 const BLOCK_ROWS: usize = 256;
 /// The rows of a tile on unpacked weights. The sums of more would not stay in registers.
 const UNPACKED_ROWS: usize = 3;
-/// Stands for the rows of a block that needs more than one tile.
-const SEVERAL_TILES: usize = 0;
 
 static ZEROS: [f32; MAX_PANEL_WIDTH] = [0.0; _];
 
@@ -34,36 +32,24 @@ pub unsafe fn multiply<I: Isa>(
     panels: Range<usize>,
     out: Grid<f32>,
 ) {
-    let block = match bits {
-        4 if has_codebook => block::<I, NonLinear>,
-        4 => block::<I, Plain<4>>,
-        5 => block::<I, Plain<5>>,
-        _ => block::<I, Plain<6>>,
+    let run = match bits {
+        4 if has_codebook => Product::run::<I, NonLinear>,
+        4 => Product::run::<I, Plain<4>>,
+        5 => Product::run::<I, Plain<5>>,
+        _ => Product::run::<I, Plain<6>>,
     };
     for rows in split_evenly(0..rows, BLOCK_ROWS) {
         let (x, out) = (x.from(0, rows.start), out.from(rows.start, 0));
         // SAFETY: the caller's promise.
-        unsafe { block(isa, Block { x, rows: rows.len(), weights, panels: panels.clone(), out }) }
+        unsafe { run(&Product { x, rows: rows.len(), weights, panels: panels.clone(), out }, isa) }
     }
 }
 
+/// At most `BLOCK_ROWS` rows, times some panels.
+///
 /// # Safety
-/// As for `multiply`, with at most `BLOCK_ROWS` rows. `C` must be that of the weights.
-unsafe fn block<I: Isa, C: Codes>(isa: I, block: Block) {
-    // All the loops are in one vectorized function, since a call for each tile costs up to a tenth of the time.
-    // SAFETY: the caller's promise.
-    unsafe {
-        if block.rows <= I::QUANTIZED_ROWS {
-            let bypasses = prefers_prefetching_once();
-            with_rows!(block.rows, ROWS => vectorized!(isa, block.run::<I, C, ROWS>(isa, bypasses)), 1, 2, 3, 4)
-        } else {
-            vectorized!(isa, block.run::<I, C, SEVERAL_TILES>(isa, false))
-        }
-    }
-}
-
-/// Some rows and panels of a product.
-struct Block<'a> {
+/// For every method, as for `multiply`. `C` must be that of the weights.
+struct Product<'a> {
     x: Grid<Rounded>,
     rows: usize,
     weights: &'a Panels,
@@ -71,44 +57,57 @@ struct Block<'a> {
     out: Grid<f32>,
 }
 
-impl Block<'_> {
-    /// `ROWS` is its rows if one tile covers them, and `bypasses` is then as for [`Prefetch::alone`].
-    ///
-    /// # Safety
-    /// As for `block`.
+impl Product<'_> {
+    unsafe fn run<I: Isa, C: Codes>(&self, isa: I) {
+        // All the loops are in one vectorized function, since a call for each tile costs up to a tenth of the time.
+        macro_rules! in_steps {
+            ($step:expr) => {
+                vectorized!(
+                    isa,
+                    self.for_each_step::<I, C>(
+                        isa,
+                        #[inline(always)]
+                        $step
+                    )
+                )
+            };
+        }
+        // SAFETY: see `Product`.
+        unsafe {
+            if self.rows <= I::QUANTIZED_ROWS {
+                let bypasses = prefers_prefetching_once();
+                with_rows!(self.rows, ROWS => in_steps!(|step| step.in_one_tile::<C, ROWS>(bypasses)), 1, 2, 3, 4)
+            } else {
+                let tiles = split_evenly(0..self.rows, UNPACKED_ROWS);
+                in_steps!(|step| step.in_tiles::<C>(tiles.clone()))
+            }
+        }
+    }
+
+    /// `take` must write all the rows of each step's sums.
     #[inline(always)]
-    unsafe fn run<I: Isa, C: Codes, const ROWS: usize>(&self, isa: I, bypasses: bool) {
+    unsafe fn for_each_step<I: Isa, C: Codes>(&self, isa: I, take: impl Fn(Step<I>)) {
         let Self { x, rows, weights, out, .. } = *self;
         let (groups, group_bytes) =
             (weights.inputs / SUPER_BLOCK, const { layout::<C>().bytes() } * I::PANEL_WIDTH);
-        let (mut unpacked, mut sums) =
-            (Unpacked::new(isa), Aligned([MaybeUninit::<f32>::uninit(); BLOCK_ROWS * MAX_PANEL_WIDTH]));
+        let (unpacked, mut sums) =
+            (&mut Unpacked::new(isa), Aligned([MaybeUninit::<f32>::uninit(); BLOCK_ROWS * MAX_PANEL_WIDTH]));
         let sums = Grid::new(sums.0.as_mut_ptr().cast::<f32>(), I::PANEL_WIDTH);
-        let tiles = split_evenly(0..rows, UNPACKED_ROWS);
+        let mut stored = weights.panels(self.panels.clone()).as_ptr();
         for panel in self.panels.clone() {
-            let mut stored = weights.panel(panel).as_ptr();
             let (out, columns) =
                 (out.from(0, panel * I::PANEL_WIDTH), weights.outputs - panel * I::PANEL_WIDTH);
             for group in 0..groups {
                 let before = if group == 0 { Grid::new(ZEROS.as_ptr(), 0) } else { sums };
                 // A panel that would overhang the last output stays in the sums.
                 let is_final = group + 1 == groups && columns >= I::PANEL_WIDTH;
-                let (x, grids) = (x.from(group, 0), [before, if is_final { out } else { sums }]);
-                // SAFETY: the caller's promise; panels are padded to their full width.
-                unsafe {
-                    if const { ROWS == SEVERAL_TILES } {
-                        in_tiles::<I, C>(isa, (&mut unpacked, stored), (x, tiles.clone()), grids, is_final);
-                    } else {
-                        let mut ahead = Prefetch::alone(stored, bypasses);
-                        unpacked.read_header::<C>(isa, stored, &mut ahead);
-                        unpacked.multiply::<ROWS, C, false>(isa, x.at(0, 0), grids, &mut ahead);
-                    }
-                }
+                let after = if is_final { out } else { sums };
+                take(Step { isa, unpacked, stored, x: x.from(group, 0), sums: [before, after], is_final });
                 stored = stored.wrapping_add(group_bytes);
             }
             if columns < I::PANEL_WIDTH {
                 for row in 0..rows {
-                    // SAFETY: the last group wrote these sums, and the output has these columns.
+                    // SAFETY: the last step wrote these sums, and the output has these columns.
                     unsafe { out.at(row, 0).copy_from_nonoverlapping(sums.at(row, 0), columns) }
                 }
             }
@@ -116,35 +115,57 @@ impl Block<'_> {
     }
 }
 
-/// Unpacks the super-block at `stored`, and multiplies each tile's rows by it.
+/// One super-block of one panel, times all the rows.
 ///
 /// # Safety
-/// As for [`Unpacked::read_header`], and for [`Unpacked::multiply`] in each tile.
-#[inline(always)]
-unsafe fn in_tiles<I: Isa, C: Codes>(
+/// For every method, `C` must be that of the weights, and the rows must exist in `x` and in the sums.
+struct Step<'a, I: Isa> {
     isa: I,
-    (unpacked, stored): (&mut Unpacked<I>, *const u8),
-    (x, tiles): (Grid<Rounded>, impl ExactSizeIterator<Item = Range<usize>>),
-    [before, after]: [Grid<f32>; 2],
+    unpacked: &'a mut Unpacked<I>,
+    stored: *const u8,
+    x: Grid<Rounded>,
+    /// Before it, and after it.
+    sums: [Grid<f32>; 2],
+    /// Whether those after it are the product's output.
     is_final: bool,
-) {
-    // Unpacking takes about as long as a tile, and each fetches its share of what lies ahead.
-    let mut ahead = Prefetch::new(stored.wrapping_add(2 * I::SUB_BYTE_LOOKAHEAD_BYTES), tiles.len() + 1);
-    // SAFETY: the caller's promise.
-    unsafe {
-        unpacked.read_header::<C>(isa, stored, &mut Prefetch::new(stored, 64));
-        unpacked.read_codes::<C>(isa, &mut ahead);
-        for rows in tiles {
-            let (x, grids) = (x.at(0, rows.start), [before.from(rows.start, 0), after.from(rows.start, 0)]);
-            with_rows!(rows.len(), ROWS => {
-                // The stores at the end would otherwise wait for these lines, and hold up the next tile.
-                if is_final {
-                    for row in 0..ROWS {
-                        Prefetch::new(grids[1].at(row, 0), 1).after_reading::<I>(4 * I::PANEL_WIDTH);
+}
+
+impl<I: Isa> Step<'_, I> {
+    /// Multiplies by the codes as they are stored. `bypasses` is as for [`Prefetch::alone`].
+    #[inline(always)]
+    unsafe fn in_one_tile<C: Codes, const ROWS: usize>(self, bypasses: bool) {
+        let Self { isa, unpacked, stored, x, sums, .. } = self;
+        let mut ahead = Prefetch::alone(stored, bypasses);
+        // SAFETY: see `Step`; panels are padded to their full width.
+        unsafe {
+            unpacked.read_header::<C>(isa, stored, &mut ahead);
+            unpacked.multiply::<ROWS, C, false>(isa, x.at(0, 0), sums, &mut ahead);
+        }
+    }
+
+    /// Unpacks the codes, and multiplies each tile's rows by them.
+    #[inline(always)]
+    unsafe fn in_tiles<C: Codes>(self, tiles: impl ExactSizeIterator<Item = Range<usize>>) {
+        let Self { isa, unpacked, stored, x, sums: [before, after], is_final } = self;
+        // Unpacking takes about as long as a tile, and each fetches its share of what lies ahead.
+        let mut ahead = Prefetch::new(stored.wrapping_add(2 * I::SUB_BYTE_LOOKAHEAD_BYTES), tiles.len() + 1);
+        // SAFETY: as in `in_one_tile`.
+        unsafe {
+            unpacked.read_header::<C>(isa, stored, &mut Prefetch::new(stored, 64));
+            unpacked.read_codes::<C>(isa, &mut ahead);
+            for rows in tiles {
+                let (x, sums) =
+                    (x.at(0, rows.start), [before.from(rows.start, 0), after.from(rows.start, 0)]);
+                with_rows!(rows.len(), ROWS => {
+                    // The stores at the end would otherwise wait for these lines, and hold up the next tile.
+                    if is_final {
+                        for row in 0..ROWS {
+                            Prefetch::new(sums[1].at(row, 0), 1).after_reading::<I>(4 * I::PANEL_WIDTH);
+                        }
                     }
-                }
-                unpacked.multiply::<ROWS, C, true>(isa, x, grids, &mut ahead)
-            }, 2, 3);
+                    unpacked.multiply::<ROWS, C, true>(isa, x, sums, &mut ahead)
+                }, 2, 3);
+            }
         }
     }
 }

@@ -29,12 +29,6 @@ impl Prefetch {
         Self { bypasses, ..Self::new(weights.wrapping_add(LEAD_BYTES), 1) }
     }
 
-    /// Given a constant `false`, this takes the test for bypassing out of a tile's loop.
-    #[inline(always)]
-    pub fn bypassing_only_if(self, may_bypass: bool) -> Self {
-        Self { bypasses: may_bypass && self.bypasses, ..self }
-    }
-
     #[inline(always)]
     pub fn after_reading<I: Isa>(&mut self, bytes: usize) {
         self.advance(bytes, I::PREFETCHES_TO_L2);

@@ -12,7 +12,6 @@ use super::float::Element;
 use super::grid::Grid;
 use super::prefetch::Prefetch;
 use super::shape::MAX_TILE_VECTORS;
-use crate::ops::cache_line::Aligned;
 use crate::ops::cpu::isa::{Floats, Isa};
 use crate::ops::cpu::weights::layout::{
     BLOCK, Codebook, Layout, QUADS, Scales, ZERO_POINT_BITS, ZERO_POINT_UNIT, bit_fields,
@@ -61,8 +60,6 @@ pub unsafe fn multiply<I: Isa, const ROWS: usize, C: Codes>(
     ahead: &mut Prefetch,
 ) {
     let (simd, x, vectors) = (isa.simd(), x.rows::<ROWS>(), I::PANEL_VECTORS);
-    // This aligns the stack. Vectors that the compiler spills would otherwise straddle two cache lines.
-    std::hint::black_box(&mut Aligned(0u8));
     // Unpacking spaces the loads out, so a lone row leaves L1's miss buffers free.
     let to_l2 = I::PREFETCHES_TO_L2 && (C::BITS == 8 || ROWS > 1);
     for block in 0..blocks {

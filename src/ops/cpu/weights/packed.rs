@@ -4,6 +4,8 @@
 //! In bf16 and in 16-bit integers, each entry is the pair of weights for two consecutive inputs. For
 //! quantized weights, see [`Layout`].
 
+use std::ops::Range;
+
 use bytemuck::Pod;
 use half::{bf16, f16};
 
@@ -76,9 +78,13 @@ impl Packed {
 
 impl Panels {
     pub fn panel(&self, index: usize) -> &[u8] {
+        self.panels(index..index + 1)
+    }
+
+    pub fn panels(&self, range: Range<usize>) -> &[u8] {
         let (inputs, bytes) = self.format.group();
         let len = self.inputs / inputs * bytes * self.width;
-        &self.bytes.as_slice()[index * len..][..len]
+        &self.bytes.as_slice()[range.start * len..range.end * len]
     }
 
     fn append_row(&self, output: usize, out: &mut Vec<f32>) {
