@@ -54,6 +54,24 @@ impl Part {
     }
 }
 
+/// A matrix in f32.
+struct Floats<'a>(&'a Tensor);
+
+impl Matrix for Floats<'_> {
+    fn precision(&self) -> Precision {
+        Precision::F32
+    }
+
+    fn shape(&self) -> (usize, usize) {
+        self.0.dims2().unwrap()
+    }
+
+    fn read(&self, rows: Range<usize>, bytes: &mut [u8]) -> Result<()> {
+        bytes.copy_from_slice(bytemuck::cast_slice(&bits(&self.0.narrow(0, rows.start, rows.len())?)));
+        Ok(())
+    }
+}
+
 /// Matrices, one below the other.
 struct Quantized<'a>(&'a [Part]);
 
@@ -235,24 +253,8 @@ fn four_bits_hold_blocks_that_are_lopsided_constant_tiny_or_zero() {
 
 /// What each level holds of one row of weights.
 fn in_four_bits(row: &Tensor) -> impl Iterator<Item = Tensor> {
-    struct Row(Vec<u32>);
-
-    impl Matrix for Row {
-        fn precision(&self) -> Precision {
-            Precision::F32
-        }
-
-        fn shape(&self) -> (usize, usize) {
-            (1, self.0.len())
-        }
-
-        fn read(&self, _: Range<usize>, bytes: &mut [u8]) -> Result<()> {
-            bytes.copy_from_slice(bytemuck::cast_slice(&self.0));
-            Ok(())
-        }
-    }
     levels(1).map(|cpu| {
-        let layer = cpu.load_linear(&Row(bits(row)), Some(Quantization::Q4)).unwrap();
+        let layer = cpu.load_linear(&Floats(row), Some(Quantization::Q4)).unwrap();
         cpu.lookup(&layer, &Tensor::new(&[0u32], &Device::Cpu).unwrap()).unwrap()
     })
 }
@@ -318,6 +320,24 @@ fn a_nan_comes_through_super_blocks() {
     for cpu in levels(1) {
         let outputs = bits(&cpu.linear(&x, &cpu.load_linear(&Quantized(&parts), None).unwrap()).unwrap());
         assert!(outputs.into_iter().all(|output| f32::from_bits(output).is_nan()), "{}", cpu.level);
+    }
+}
+
+#[test]
+fn a_weight_that_is_not_finite_spoils_its_own_output_however_it_is_quantized() {
+    let cases = [(Quantization::Q8, INPUTS), (Quantization::Q4, INPUTS), (Quantization::Q4, INPUTS - 32)];
+    for (quantization, width) in cases {
+        // The first, a middle and the last input of a block.
+        let broken = [(1, 0, f32::NAN), (5, 301, f32::NAN), (18, 63, f32::NAN), (19, 7, f32::NEG_INFINITY)];
+        let mut weights = synthetic(21, width, 0, &Device::Cpu).unwrap().to_vec2::<f32>().unwrap();
+        broken.iter().for_each(|&(output, input, weight)| weights[output][input] = weight);
+        let weights = Tensor::new(weights, &Device::Cpu).unwrap();
+        for cpu in levels(1) {
+            let layer = cpu.load_linear(&Floats(&weights), Some(quantization)).unwrap();
+            let outputs = bits(&cpu.linear(&synthetic(1, width, 1, &Device::Cpu).unwrap(), &layer).unwrap());
+            let spoiled = (0..outputs.len()).filter(|&output| f32::from_bits(outputs[output]).is_nan());
+            assert_eq!(Vec::from_iter(spoiled), [1, 5, 18, 19], "{quantization:?}, {width}, {}", cpu.level);
+        }
     }
 }
 

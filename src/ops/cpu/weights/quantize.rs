@@ -84,6 +84,7 @@ pub fn quantize_panel<I: Isa>(
             } else {
                 lines[0] = store::<I>(layout, lines[0].0, lines[0].1, &mut factors[column..]);
             }
+            mark_non_finite::<I>(simd, &vectors[..inputs], &mut factors[column..]);
             for (index, words) in words.chunks_exact_mut(4 * layout.bits * width).enumerate() {
                 let (block, (inverse, minimum), words) =
                     (block(index), lines[index], &mut words[4 * column..]);
@@ -101,7 +102,7 @@ pub fn quantize_panel<I: Isa>(
     }
 }
 
-/// Writes `LEN` whole numbers of `BITS` bits into the lines of words that hold them.
+/// Rounds `LEN` numbers to whole ones, which must fit in `BITS` bits, and writes the lines of words that hold them.
 #[inline(always)]
 fn pack<I: Isa, const BITS: usize, const LEN: usize>(
     simd: I::Simd,
@@ -173,11 +174,8 @@ fn share_factor<I: Isa>(simd: I::Simd, sizes: &mut [Floats<I>], factors: &mut [f
         // Beside a block with an outlier, rounding down would clip much of another's range, or all of it.
         let exact = simd.mul_f32s(*size, inverse);
         let is_small = simd.less_than_f32s(exact, simd.splat_f32s(8.0));
-        *size = nearest::<I>(
-            simd,
-            simd.select_f32s(is_small, simd.add_f32s(exact, simd.splat_f32s(0.499)), exact),
-            63,
-        );
+        let raised = simd.select_f32s(is_small, simd.add_f32s(exact, simd.splat_f32s(0.499)), exact);
+        *size = rounded::<I>(simd, clipped::<I>(simd, raised, 63));
     }
     factor[0]
 }
@@ -187,11 +185,35 @@ fn inverse<I: Isa>(simd: I::Simd, scale: Floats<I>) -> Floats<I> {
     simd.div_f32s(simd.splat_f32s(1.0), simd.max_f32s(scale, simd.splat_f32s(1e-20)))
 }
 
-/// The nearest whole number from zero to `most`.
+/// The nearest number from zero to `most`.
 #[inline(always)]
-fn nearest<I: Isa>(simd: I::Simd, exact: Floats<I>, most: u32) -> Floats<I> {
-    let clipped = simd.min_f32s(simd.max_f32s(exact, simd.splat_f32s(0.0)), simd.splat_f32s(most as f32));
-    simd.sub_f32s(simd.add_f32s(clipped, simd.splat_f32s(ROUNDER)), simd.splat_f32s(ROUNDER))
+fn clipped<I: Isa>(simd: I::Simd, exact: Floats<I>, most: u32) -> Floats<I> {
+    simd.at_most(simd.positive_part(exact), most as f32)
+}
+
+#[inline(always)]
+fn rounded<I: Isa>(simd: I::Simd, exact: Floats<I>) -> Floats<I> {
+    simd.sub_f32s(simd.add_f32s(exact, simd.splat_f32s(ROUNDER)), simd.splat_f32s(ROUNDER))
+}
+
+/// No code stands for NaN or infinity, so a lane with such a weight gets NaN as its factor. A broken model is then
+/// noticed, as it is without quantization.
+#[inline(always)]
+fn mark_non_finite<I: Isa>(simd: I::Simd, weights: &[Floats<I>], factors: &mut [f16]) {
+    // Each lane stays zero while its weights are finite. Several sums do not wait for one another.
+    let zero = simd.splat_f32s(0.0);
+    let mut sums = [zero; 4];
+    for weights in weights.as_chunks::<4>().0 {
+        for (sum, &weight) in sums.iter_mut().zip(weights) {
+            *sum = simd.mad(weight, zero, *sum);
+        }
+    }
+    let total = [simd.add_f32s(simd.add_f32s(sums[0], sums[1]), simd.add_f32s(sums[2], sums[3]))];
+    for (lane, factor) in bytemuck::cast_slice::<_, f32>(&total).iter().zip(factors) {
+        if lane.is_nan() {
+            *factor = f16::NAN;
+        }
+    }
 }
 
 /// Writes each lane's f16, and returns the inverses of the scales and the minimums that those stand for.
@@ -241,11 +263,12 @@ impl<I: Isa> Block<'_, I> {
         (low, high)
     }
 
+    /// Before it is rounded.
     #[inline(always)]
     fn code(&self, weight: Floats<I>, inverse_scale: Floats<I>, minimum: Floats<I>) -> Floats<I> {
         let simd = self.simd;
         let exact = simd.mul_f32s(simd.sub_f32s(weight, minimum), inverse_scale);
-        nearest::<I>(simd, exact, self.layout.max_code())
+        clipped::<I>(simd, exact, self.layout.max_code())
     }
 
     /// The scale that just reaches the largest weight on either side of zero.
@@ -278,8 +301,14 @@ impl<I: Isa> Block<'_, I> {
         }
         let mut sums = [(zero, zero, zero); SPARE_CODES.len()];
         for (&weight, &importance) in self.weights.iter().zip(self.importance) {
-            for ((codes, squares, covariance), &(inverse_scale, start)) in sums.iter_mut().zip(&guesses) {
-                let code = self.code(weight, inverse_scale, start);
+            for (index, (codes, squares, covariance)) in sums.iter_mut().enumerate() {
+                let (inverse_scale, start) = guesses[index];
+                let mut exact = simd.mul_f32s(simd.sub_f32s(weight, start), inverse_scale);
+                // With less than half a spare code at each end, the extremes round into the range.
+                if SPARE_CODES[index] >= 1.0 {
+                    exact = clipped::<I>(simd, exact, self.layout.max_code());
+                }
+                let code = rounded::<I>(simd, exact);
                 let weighted = simd.mul_f32s(code, simd.splat_f32s(importance));
                 *codes = simd.add_f32s(*codes, weighted);
                 *squares = simd.mad(weighted, code, *squares);
