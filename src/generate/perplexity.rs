@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::loaded::{calibrated, read_tokenizer};
+use super::loaded::read_tokenizer;
 use crate::model::{self, Input, LoadOptions, Model, Row, Solo, Span, Workers};
 use crate::sampling::{Logprobs, ban_padding};
 use crate::text::TokenId;
@@ -36,7 +36,7 @@ pub fn perplexity(
     let opening: Vec<_> = tokenizer.encode("", true)?.into_iter().take(1).collect();
     let tokens = tokenizer.encode(text, false)?;
     ensure!(tokens.len() >= 2 && window >= 2, "the text and --window must each have at least 2 tokens");
-    let mut model = model::load(&folder, &calibrated(weights, || Ok(&tokenizer))?, workers)?;
+    let mut model = model::load(&folder, &weights.calibrated(|text| tokenizer.encode(text, true))?, workers)?;
     let context = model.info().context_len;
     ensure!(window <= context, "--window is {window}, but the context is {context}; lower it");
 

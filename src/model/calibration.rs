@@ -4,6 +4,8 @@
 //! each weight matrix, and runs its ordinary forward pass; a probe measures its inputs and quantizes
 //! its matrix to suit them. The layer is then built for good, from those weights.
 
+use std::sync::{Arc, LazyLock, mpsc};
+
 use anyhow::Result;
 
 use super::config::Config;
@@ -25,10 +27,38 @@ pub const TEXT: &str = "The ferry left at 6:45, twenty minutes late, and by noon
     In 1987 the council voted to rebuild the harbour; however, the work wasn't finished until a decade later. \
     Merci beaucoup, and please let me know what you think!";
 
-/// The tokens of the text that this model can read.
-pub fn sample(tokens: &[u32], config: &Config) -> Vec<Input<'static>> {
-    let known = tokens.iter().filter(|&&token| (token as usize) < config.vocab_size);
-    known.take(config.max_positions).map(|&token| Input::Token(token)).collect()
+type Wait = Box<dyn FnOnce() -> Vec<u32> + Send>;
+
+/// The tokens of [`TEXT`]. They may come late, since the embeddings load without them.
+#[derive(Clone, Debug)]
+pub struct Sample(Arc<LazyLock<Vec<u32>, Wait>>);
+
+impl Sample {
+    pub fn new(tokens: Vec<u32>) -> Self {
+        Self(Arc::new(LazyLock::new(Box::new(|| tokens))))
+    }
+
+    /// One whose readers wait for the sender. It is empty if that is dropped instead.
+    pub fn awaited() -> (mpsc::Sender<Vec<u32>>, Self) {
+        let (sender, receiver) = mpsc::channel();
+        (sender, Self(Arc::new(LazyLock::new(Box::new(move || receiver.recv().unwrap_or_default())))))
+    }
+
+    pub(super) fn tokens(&self) -> &[u32] {
+        &self.0
+    }
+
+    /// As much of it as this model can read.
+    pub(super) fn inputs(&self, config: &Config) -> Vec<Input<'static>> {
+        let known = self.tokens().iter().filter(|&&token| (token as usize) < config.vocab_size);
+        known.take(config.max_positions).map(|&token| Input::Token(token)).collect()
+    }
+}
+
+impl Default for Sample {
+    fn default() -> Self {
+        Self::new(Vec::new())
+    }
 }
 
 /// Loads all the layers, calibrated on `sample`.

@@ -17,7 +17,7 @@ use super::runs::Runs;
 use super::vision::{Tower, Vision};
 use super::weights::Weights;
 use super::{BlockId, CacheStore, ForwardPass, ImageEncoder, Model, ModelInfo, OutputHead, Span, Store};
-use crate::ops::{Best, Greedy, Ops, Quantization};
+use crate::ops::{Best, Greedy, Ops};
 
 pub struct Decoder<O: Ops> {
     ops: O,
@@ -50,8 +50,8 @@ impl<O: Ops> Decoder<O> {
         let frequencies: Vec<_> =
             config.ropes.iter().map(|rope| rope.frequencies(info.context_len)).collect::<Result<_>>()?;
 
-        let sample = calibration::sample(&options.calibration, &config);
-        let layers = if options.quantization == Some(Quantization::Q4) && !sample.is_empty() {
+        let sample = options.calibration.inputs(&config);
+        let layers = if options.is_calibrated() && !sample.is_empty() {
             calibration::load_layers(&loader, &config, &outer, &frequencies, &sample)?
         } else {
             (0..options.first_layers.unwrap_or(config.layers.len()))
@@ -64,7 +64,8 @@ impl<O: Ops> Decoder<O> {
         let mut hasher = blake3::Hasher::new();
         hasher.update(weights.digest().as_bytes());
         hasher.update(
-            format!("{} {:?} {:?}", ops.arithmetic(), options.quantization, options.calibration).as_bytes(),
+            format!("{} {:?} {:?}", ops.arithmetic(), options.quantization, options.calibration.tokens())
+                .as_bytes(),
         );
         // Some scalings of RoPE follow the context's length.
         for rope in &frequencies {

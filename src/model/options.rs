@@ -2,6 +2,9 @@
 
 use std::str::FromStr;
 
+use anyhow::Result;
+
+use super::calibration::{Sample, TEXT};
 use super::capacity::Capacity;
 use crate::ops::{CacheType, Level, Quantization};
 
@@ -10,8 +13,8 @@ pub struct LoadOptions {
     pub device: Device,
     pub kernels: Kernels,
     pub quantization: Option<Quantization>,
-    /// The tokens of [`CALIBRATION_TEXT`](super::CALIBRATION_TEXT), which make 4-bit weights more exact.
-    pub calibration: Vec<u32>,
+    /// Makes 4-bit weights more exact.
+    pub calibration: Sample,
     pub cache_type: CacheType,
     pub cache_bytes: Option<u64>,
     /// In place of `cache_bytes`: how much of a GPU's memory may be in use.
@@ -28,6 +31,16 @@ pub struct LoadOptions {
 }
 
 impl LoadOptions {
+    pub fn is_calibrated(&self) -> bool {
+        self.quantization == Some(Quantization::Q4)
+    }
+
+    /// With the sample that these weights need, if they need one.
+    pub fn calibrated(&self, encode: impl FnOnce(&str) -> Result<Vec<u32>>) -> Result<Self> {
+        let tokens = if self.is_calibrated() { encode(TEXT)? } else { Vec::new() };
+        Ok(Self { calibration: Sample::new(tokens), ..self.clone() })
+    }
+
     /// The context's length, for a model whose own is `usual`.
     pub fn context_within(&self, usual: usize) -> usize {
         self.context_len.unwrap_or(usual.min(self.context_limit.unwrap_or(usize::MAX)))

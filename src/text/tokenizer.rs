@@ -190,7 +190,9 @@ fn token_table(tokenizer: &tokenizers::Tokenizer) -> Result<Vec<Token>> {
         let content = space.map_or_else(|| token.content.clone(), |space| token.content.replace(space, " "));
         json!({"id": id, "content": content, "special": false})
     }));
-    let description = json!({"decoder": decoder, "added_tokens": added_tokens, "model": {"vocab": vocab}});
+    let mut description = json!({"decoder": decoder, "added_tokens": added_tokens});
+    // The macro would copy every entry.
+    description["model"]["vocab"] = Value::from_iter(vocab);
     let bytes = llguidance::token_bytes_from_tokenizer_json(&description)?;
     let is_special = |id| added.get(&id).is_some_and(|token| token.special);
     Ok(bytes

@@ -13,7 +13,7 @@ use crate::engine::{Engine, Speculation, Stepper};
 use crate::generate::metrics::Metrics;
 use crate::generate::transfer::Connector;
 use crate::grammar::Compiler;
-use crate::model::{self, CALIBRATION_TEXT, Folder, LoadOptions, Model, Quantization, Workers};
+use crate::model::{self, CALIBRATION_TEXT, CalibrationSample, Folder, LoadOptions, Model, Workers};
 use crate::text::Tokenizer;
 
 impl LoadedModel {
@@ -30,13 +30,21 @@ impl LoadedModel {
         load: impl FnOnce(&LoadOptions) -> Result<Box<dyn Model>>,
     ) -> Result<Self> {
         let own_template = own_template(options)?;
-        // The tokenizer is parsed while the weights load, unless they need it first.
-        let mut parsed = None;
-        let weights = calibrated(&options.weights, || Ok(&*parsed.insert(read_tokenizer(folder)?)))?;
+        // The tokenizer is parsed while the weights load.
+        let (sender, calibration) = CalibrationSample::awaited();
+        let sender = options.weights.is_calibrated().then_some(sender);
+        let read_metadata = move || {
+            let tokenizer = read_tokenizer(folder)?;
+            if let Some(sender) = sender {
+                // Nobody listens if the weights have failed.
+                let _ = sender.send(tokenizer.encode(CALIBRATION_TEXT, true)?);
+            }
+            Metadata::read(folder, tokenizer)
+        };
         let (model, metadata) = std::thread::scope(|scope| {
-            let metadata =
-                scope.spawn(|| Metadata::read(folder, parsed.map_or_else(|| read_tokenizer(folder), Ok)?));
-            (load(&weights), metadata.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            let metadata = scope.spawn(read_metadata);
+            let model = load(&LoadOptions { calibration, ..options.weights.clone() });
+            (model, metadata.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
         let (model, Metadata { mut tokenizer, eos, templates, defaults }) = (model?, metadata?);
         let chat = chat_format(options, own_template, templates, &tokenizer)?;
@@ -76,18 +84,6 @@ impl LoadedModel {
     }
 }
 
-/// Adds the sample that 4-bit weights are calibrated on. Other weights do not ask for the tokenizer.
-pub fn calibrated<'a>(
-    weights: &LoadOptions,
-    tokenizer: impl FnOnce() -> Result<&'a Tokenizer>,
-) -> Result<LoadOptions> {
-    let calibration = match weights.quantization {
-        Some(Quantization::Q4) => tokenizer()?.encode(CALIBRATION_TEXT, true)?,
-        _ => Vec::new(),
-    };
-    Ok(LoadOptions { calibration, ..weights.clone() })
-}
-
 fn fingerprint(folder: &Folder, model: &dyn Model) -> Result<String> {
     let mut hasher = blake3::Hasher::new();
     hasher.update(env!("CARGO_PKG_VERSION").as_bytes()).update(&model.digest());
@@ -119,7 +115,7 @@ fn speculation(
         "{name} has other tokens than {}; give --draft-model a model of the same family",
         options.source
     );
-    let weights = calibrated(&options.weights, || Ok(&own))?;
+    let weights = options.weights.calibrated(|text| own.encode(text, true))?;
     let follows = Some((target.info().cache, target.info().context_len));
     let weights = LoadOptions { follows, context_len: None, ..weights };
     Ok(Speculation::DraftModel(model::load(&folder, &weights, workers)?))

@@ -11,7 +11,6 @@ mod tokenizer_files;
 
 pub use self::abilities::Abilities;
 pub use self::defaults::SamplingDefaults;
-pub use self::load::calibrated;
 pub use self::model::LoadedModel;
 pub use self::options::{
     BatchLimits, DiskOptions, ModelOptions, Speculate, template_variables, tool_format_names,

@@ -11,10 +11,7 @@ use super::recipe::Recipe;
 use crate::generate::error::{Error, Field, Result};
 use crate::generate::loaded::ModelOptions;
 use crate::generate::task::ModelTask;
-use crate::model::{
-    CALIBRATION_TEXT, Folder, LoadOptions, PooledInfo, PooledModel, Pooling, Quantization, Workers,
-    load_pooled,
-};
+use crate::model::{Folder, LoadOptions, PooledInfo, PooledModel, Pooling, Workers, load_pooled};
 use crate::text::TokenId;
 
 pub struct RetrievalModel {
@@ -44,11 +41,8 @@ impl RetrievalModel {
         load: impl FnOnce(Pooling, &LoadOptions) -> anyhow::Result<Box<dyn PooledModel>>,
     ) -> anyhow::Result<Self> {
         let recipe = Recipe::read(folder, &options.source, options.trusts_message_tokens)?;
-        let calibration = match options.weights.quantization {
-            Some(Quantization::Q4) => recipe.tokenizer.encode(CALIBRATION_TEXT)?,
-            _ => Vec::new(),
-        };
-        let weights = LoadOptions { calibration, ..options.weights.limited(recipe.max_tokens) };
+        let weights =
+            options.weights.calibrated(|text| recipe.tokenizer.encode(text))?.limited(recipe.max_tokens);
         let model = load(recipe.pooling, &weights)?;
         let info = model.info().clone();
         ensure!(

@@ -159,7 +159,7 @@ fn calibration_changes_four_bit_weights_only_once_its_sample_is_long_enough() {
                 device: Device::Cpu,
                 blocks: Some(6),
                 quantization: Some(Quantization::Q4),
-                calibration: reference.tokens[..sample].to_vec(),
+                calibration: CalibrationSample::new(reference.tokens[..sample].to_vec()),
                 ..LoadOptions::default()
             };
             error_of(load(&folder, &options, &Arc::new(Workers::new(1).unwrap())).unwrap(), &reference, 80)
