@@ -43,7 +43,7 @@ pub use self::models::{
     Facts, Foreseen, Found, Hold, KeepAlive, Listed, Need, Offered, Opened, PullProgress, Pulling, Served,
     SetOptions, open_files,
 };
-pub use self::names::{FieldNames, Place, top_field};
+pub use self::names::{FieldNames, MAX_IGNORED_NAMES, Place, top_field};
 pub use self::perplexity::{Perplexity, perplexity};
 pub use self::prepare::{
     check_decision_limits, check_limits, check_retrieval_limits, decide, foresee, prepare, retrieve, tokenize,

@@ -2,6 +2,9 @@
 
 use super::error::Field;
 
+/// No header names more ignored fields than this.
+pub const MAX_IGNORED_NAMES: usize = 32;
+
 #[derive(Clone)]
 pub struct FieldNames {
     pub input: &'static str,

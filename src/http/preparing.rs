@@ -12,9 +12,8 @@ use super::app::App;
 use super::error::Result;
 use super::upload::Upload;
 use crate::dialects::{ApiError, Body, ModelField, StandIn, Work};
-use crate::generate::{Found, Hold, Need};
+use crate::generate::{Found, Hold, MAX_IGNORED_NAMES, Need};
 
-const MAX_IGNORED_NAMES: usize = 32;
 const MAX_IGNORED_NAME_BYTES: usize = 64;
 
 /// A dialect's reader of one route's body.

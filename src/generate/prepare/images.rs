@@ -6,12 +6,11 @@ use crate::engine::{ImageTile, PromptInput};
 use crate::generate::blocking::block_on;
 use crate::generate::error::{Error, Field, Result, require};
 use crate::generate::images::Image;
+use crate::generate::names::MAX_IGNORED_NAMES;
 use crate::picture::{Pixels, Processor};
 use crate::text::TokenId;
 
 const UNSEEN_IMAGE: &str = "[An image is left out here, since you can read only text.]";
-/// No reply names more ignored fields than this.
-const MAX_NAMED: usize = 32;
 
 impl Preparation<'_> {
     /// Pairs each image with its place. For a model that reads only text, one in a tool's result becomes a
@@ -33,7 +32,7 @@ impl Preparation<'_> {
                     continue;
                 }
                 *part = Part::Text { text: UNSEEN_IMAGE.to_owned() };
-                if self.ignored.len() < MAX_NAMED {
+                if self.ignored.len() < MAX_IGNORED_NAMES {
                     self.ignore(field);
                 }
             }
