@@ -29,10 +29,31 @@ fn int8_is_refused_by_name_where_the_kernels_lack_it() {
     fails(sconce(&["selftest"]).args(INT8), &["--kv-cache-dtype needs a model"]);
 }
 
+/// Longer than a segment of attention, and not a whole number of blocks.
+fn long_prompt() -> Vec<u32> {
+    Vec::from_iter((0..300).map(|index| 1000 + 97 * index))
+}
+
+#[test]
+fn beams_that_share_a_long_prompt_have_the_logprobs_that_each_has_alone() {
+    let search = json!({"prompt": long_prompt(), "max_tokens": 8, "n": 7, "use_beam_search": true, "ignore_eos": true,
+                        "logprobs": 0, "return_token_ids": true});
+    for flags in [&[][..], &INT8] {
+        let server = Server::start(SMOLLM2, flags);
+        let beams = server.generate(COMPLETIONS, &search).choices;
+        assert_eq!(beams.len(), 7);
+        for beam in beams {
+            let tokens = [long_prompt(), beam.token_ids].concat();
+            let whole = json!({"prompt": tokens, "echo": true, "max_tokens": 0, "logprobs": 0});
+            let alone = server.generate(COMPLETIONS, &whole).choices.remove(0);
+            assert_eq!(alone.logprobs[long_prompt().len()..], beam.logprobs, "{flags:?}");
+        }
+    }
+}
+
 #[test]
 fn choices_that_share_a_long_prompt_are_what_each_is_alone() {
-    let prompt = Vec::from_iter((0..300).map(|index| 1000 + 97 * index));
-    let request = json!({"prompt": prompt, "max_tokens": 8, "ignore_eos": true, "logprobs": 2});
+    let request = json!({"prompt": long_prompt(), "max_tokens": 8, "ignore_eos": true, "logprobs": 2});
     for flags in [&[][..], &INT8] {
         let server = Server::start(SMOLLM2, flags);
         let together = server.generate(COMPLETIONS, &with(&request, json!({"n": 7, "seed": 10}))).choices;

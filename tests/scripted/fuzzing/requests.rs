@@ -67,6 +67,12 @@ pub fn seeds() -> Vec<Vec<u8>> {
         {"role": "user", "content": [{"type": "input_text", "text": "a"}]},
         {"type": "function_call", "call_id": "1", "name": "f", "arguments": "{}"}, {"type": "function_call_output", "call_id": "1", "output": "b"},
     ]);
+    let edit = json!({"type": "custom", "name": "edit", "format": {"type": "grammar", "syntax": "lark", "definition": "start: /[ab]+/"}});
+    let codex_tools = json!([edit, {"type": "namespace", "name": "n", "description": "d", "tools": [with(&function, json!({"type": "function"}))]}]);
+    let codex_items = json!([
+        {"role": "user", "content": "a"},
+        {"type": "custom_tool_call", "call_id": "1", "name": "edit", "input": "é\n"}, {"type": "custom_tool_call_output", "call_id": "1", "output": "b"},
+    ]);
     let turns = json!([
         {"role": "user", "content": [{"type": "document", "title": "t", "source": {"type": "text", "data": "a"}}, {"type": "search_result", "title": "t", "source": "s", "content": "a"}]},
         {"role": "assistant", "content": [{"type": "thinking", "thinking": "", "signature": "sconce1:YQ=="}, {"type": "tool_use", "id": "1", "name": "f", "input": {}}]},
@@ -95,6 +101,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         (1, json!({"messages": history, "continue_final_message": true, "logprobs": true, "top_logprobs": 2, "chat_template_kwargs": {"a": 1}})),
         (2, json!({"input": items, "instructions": "b", "tools": [with(&function, json!({"type": "function"}))], "stream": true, "max_output_tokens": 8})),
         (2, json!({"input": "a", "text": {"format": {"type": "json_schema", "name": "s", "schema": schema}}})),
+        (2, json!({"input": codex_items, "tools": codex_tools, "tool_choice": {"type": "custom", "name": "edit"}, "stream": true, "max_output_tokens": 8})),
         (3, json!({"messages": history, "return_token_strs": true})), (4, json!({"tokens": [97, 200, 265]})),
     ];
     let prompts = [json!({"prompt": "a it é"}), json!({"messages": [{"role": "user", "content": "a"}]})];
