@@ -8,6 +8,7 @@ mod support;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use candle_core::Tensor;
@@ -233,9 +234,14 @@ impl AttentionBatch {
         attend_in_each_layer(cpu, &self.qkv, &mut self.cache, &runs);
     }
 
-    /// In FLOP a second.
+    /// In FLOP a second. It is a mean, since a median would need several runs of a prompt that takes seconds.
     fn rate(&mut self, cpu: &Cpu) -> f64 {
-        self.flop as f64 / median_seconds(|| self.attend(cpu))
+        let (start, mut flop) = (Instant::now(), 0);
+        while start.elapsed() < Duration::from_millis(500) {
+            self.attend(cpu);
+            flop += self.flop;
+        }
+        flop as f64 / start.elapsed().as_secs_f64()
     }
 }
 
