@@ -6,10 +6,14 @@ use anyhow::{Context, Result};
 use bytemuck::Pod;
 use memmap2::{MmapOptions, MmapRaw};
 
+use crate::ops::Workers;
 use crate::ops::cache_line::CACHE_LINE;
 
 /// Address space that is reserved at once, so that small matrices share huge pages.
 const RESERVED_BYTES: usize = 256 << 20;
+const HUGE_PAGE: usize = 2 << 20;
+/// Bounds the memory that is touched beyond the last buffer.
+const MOST_PAGES_AT_ONCE: usize = 8;
 
 /// Zeroed bytes, aligned to a cache line, that take up memory only once they are touched.
 pub struct Buffer {
@@ -47,16 +51,48 @@ impl Buffer {
 #[derive(Default)]
 pub struct Arena {
     unused: Option<Buffer>,
+    /// How much of that has been touched.
+    touched: usize,
 }
 
 impl Arena {
-    pub fn allocate(&mut self, len: usize) -> Result<Buffer> {
+    pub fn allocate(&mut self, len: usize, workers: &Workers) -> Result<Buffer> {
         let taken = len.next_multiple_of(CACHE_LINE);
-        let Buffer { map, offset, len: room } = match self.unused.take() {
-            Some(unused) if unused.len >= taken => unused,
-            _ => Buffer::new(taken.max(RESERVED_BYTES))?,
+        let (mut unused, mut touched) = match self.unused.take() {
+            Some(unused) if unused.len >= taken => (unused, self.touched),
+            _ => (Buffer::new(taken.max(RESERVED_BYTES))?, 0),
         };
-        self.unused = Some(Buffer { map: Arc::clone(&map), offset: offset + taken, len: room - taken });
+        if touched < taken {
+            // Threads that fill a buffer side by side would all wait for each new page, which a virtual machine's
+            // host can take milliseconds to supply. Here each waits for another.
+            let round = workers.threads().min(MOST_PAGES_AT_ONCE) * HUGE_PAGE;
+            let end = unused.len.min(touched + (taken - touched).next_multiple_of(round));
+            workers.for_each(unused.as_mut_slice::<u8>()[touched..end].chunks_mut(HUGE_PAGE), |page| {
+                page[page.len() - 1] = 0;
+            });
+            touched = end;
+        }
+        let Buffer { map, offset, len: room } = unused;
+        let rest = Buffer { map: Arc::clone(&map), offset: offset + taken, len: room - taken };
+        *self = Self { unused: Some(rest), touched: touched - taken };
         Ok(Buffer { map, offset, len })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn buffers_are_zeroed_and_touching_ahead_spoils_none() {
+        let (mut arena, workers) = (Arena::default(), Workers::new(3).unwrap());
+        let lens = [0, 1, HUGE_PAGE - 64, 2 * HUGE_PAGE, 100, 3 * HUGE_PAGE + 1, HUGE_PAGE];
+        let buffers = lens.map(|len| {
+            let mut buffer = arena.allocate(len, &workers).unwrap();
+            assert!(buffer.as_slice::<u8>() == vec![0; len]);
+            buffer.as_mut_slice().fill(1u8);
+            buffer
+        });
+        assert!(buffers.iter().zip(lens).all(|(buffer, len)| buffer.as_slice::<u8>() == vec![1; len]));
     }
 }

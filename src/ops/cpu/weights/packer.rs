@@ -95,7 +95,8 @@ impl Packer<'_> {
     ) -> Result<Panels> {
         let (width, packed_row_bytes) =
             (self.kernels.panel_width(), inputs / format.group().0 * format.group().1);
-        let mut bytes = self.arena.allocate(outputs.next_multiple_of(width) * packed_row_bytes)?;
+        let mut bytes =
+            self.arena.allocate(outputs.next_multiple_of(width) * packed_row_bytes, self.workers)?;
         let rows_per_read = (READ_BYTES / row_bytes).max(1).next_multiple_of(width);
         let buffers = bytes.as_mut_slice::<u8>().chunks_mut(rows_per_read * packed_row_bytes);
         let outcome = Mutex::new(Ok(()));
