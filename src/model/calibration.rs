@@ -21,7 +21,7 @@ use super::{Input, Place, Row, Span};
 use crate::ops::{BLOCK_TOKENS, BlockId, Ops};
 
 /// What counts is which channels have large values, and that barely depends on the subject.
-pub const TEXT: &str = "The ferry left at 6:45, twenty minutes late, and by noon we could see the island. \
+const TEXT: &str = "The ferry left at 6:45, twenty minutes late, and by noon we could see the island. \
     \"Why is the water so green here?\" asked Maya. Her uncle explained that sunlight, scattered by tiny algae, \
     changes colour with depth.\n\ndef total(prices):\n    return sum(p * 1.2 for p in prices if p > 0)\n\n\
     In 1987 the council voted to rebuild the harbour; however, the work wasn't finished until a decade later. \
@@ -38,10 +38,11 @@ impl Sample {
         Self(Arc::new(LazyLock::new(Box::new(|| tokens))))
     }
 
-    /// One whose readers wait for the sender. It is empty if that is dropped instead.
-    pub fn awaited() -> (mpsc::Sender<Vec<u32>>, Self) {
+    /// One whose readers wait for its maker.
+    pub(super) fn awaited() -> (Self, SampleMaker) {
         let (sender, receiver) = mpsc::channel();
-        (sender, Self(Arc::new(LazyLock::new(Box::new(move || receiver.recv().unwrap_or_default())))))
+        let wait = move || receiver.recv().unwrap_or_default();
+        (Self(Arc::new(LazyLock::new(Box::new(wait)))), SampleMaker(Some(sender)))
     }
 
     pub(super) fn tokens(&self) -> &[u32] {
@@ -58,6 +59,20 @@ impl Sample {
 impl Default for Sample {
     fn default() -> Self {
         Self::new(Vec::new())
+    }
+}
+
+/// Gives a [`Sample`] its tokens, if one waits for them. Dropping it leaves that sample empty.
+#[derive(Default)]
+pub struct SampleMaker(Option<mpsc::Sender<Vec<u32>>>);
+
+impl SampleMaker {
+    pub fn make(self, encode: impl FnOnce(&str) -> Result<Vec<u32>>) -> Result<()> {
+        if let Some(sender) = self.0 {
+            // Nobody listens if the weights have failed.
+            let _ = sender.send(encode(TEXT)?);
+        }
+        Ok(())
     }
 }
 

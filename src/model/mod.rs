@@ -38,7 +38,6 @@ mod weights;
 
 use anyhow::{Result, bail};
 
-pub use self::calibration::{Sample as CalibrationSample, TEXT as CALIBRATION_TEXT};
 pub use self::capacity::{Capacity, Store, StoreSize};
 pub use self::comparison::{Comparison, compare_kernels};
 pub use self::device::{OnDevice, Placement, on_device};

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use anyhow::Result;
 
-use super::calibration::{Sample, TEXT};
+use super::calibration::{Sample, SampleMaker};
 use super::capacity::Capacity;
 use crate::ops::{CacheType, Level, Quantization};
 
@@ -31,14 +31,20 @@ pub struct LoadOptions {
 }
 
 impl LoadOptions {
-    pub fn is_calibrated(&self) -> bool {
+    pub(super) fn is_calibrated(&self) -> bool {
         self.quantization == Some(Quantization::Q4)
     }
 
     /// With the sample that these weights need, if they need one.
     pub fn calibrated(&self, encode: impl FnOnce(&str) -> Result<Vec<u32>>) -> Result<Self> {
-        let tokens = if self.is_calibrated() { encode(TEXT)? } else { Vec::new() };
-        Ok(Self { calibration: Sample::new(tokens), ..self.clone() })
+        let (options, maker) = self.calibrated_later();
+        maker.make(encode).map(|()| options)
+    }
+
+    /// As [`calibrated`](Self::calibrated), for a load that starts before there is a tokenizer.
+    pub fn calibrated_later(&self) -> (Self, SampleMaker) {
+        let (calibration, maker) = self.is_calibrated().then(Sample::awaited).unwrap_or_default();
+        (Self { calibration, ..self.clone() }, maker)
     }
 
     /// The context's length, for a model whose own is `usual`.

@@ -13,7 +13,7 @@ use crate::engine::{Engine, Speculation, Stepper};
 use crate::generate::metrics::Metrics;
 use crate::generate::transfer::Connector;
 use crate::grammar::Compiler;
-use crate::model::{self, CALIBRATION_TEXT, CalibrationSample, Folder, LoadOptions, Model, Workers};
+use crate::model::{self, Folder, LoadOptions, Model, Workers};
 use crate::text::Tokenizer;
 
 impl LoadedModel {
@@ -31,19 +31,15 @@ impl LoadedModel {
     ) -> Result<Self> {
         let own_template = own_template(options)?;
         // The tokenizer is parsed while the weights load.
-        let (sender, calibration) = CalibrationSample::awaited();
-        let sender = options.weights.is_calibrated().then_some(sender);
+        let (weights, sample_maker) = options.weights.calibrated_later();
         let read_metadata = move || {
             let tokenizer = read_tokenizer(folder)?;
-            if let Some(sender) = sender {
-                // Nobody listens if the weights have failed.
-                let _ = sender.send(tokenizer.encode(CALIBRATION_TEXT, true)?);
-            }
+            sample_maker.make(|text| tokenizer.encode(text, true))?;
             Metadata::read(folder, tokenizer)
         };
         let (model, metadata) = std::thread::scope(|scope| {
             let metadata = scope.spawn(read_metadata);
-            let model = load(&LoadOptions { calibration, ..options.weights.clone() });
+            let model = load(&weights);
             (model, metadata.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
         let (model, Metadata { mut tokenizer, eos, templates, defaults }) = (model?, metadata?);

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::model::{CalibrationSample, Device, Kernels, LoadOptions, Quantization, Workers, load, locate};
+use crate::model::calibration::Sample;
+use crate::model::{Device, Kernels, LoadOptions, Quantization, Workers, load, locate};
 use crate::ops::{CacheType, Level};
 
 fn fixture(name: &str) -> PathBuf {
@@ -63,7 +64,7 @@ fn portable_kernels_quantization_and_the_caches_type_change_it_and_threads_and_t
     let quantized = [(Quantization::Q8, 0), (Quantization::Q4, 0), (Quantization::Q4, 64)];
     let quantized = quantized.map(|(quantization, sample)| LoadOptions {
         quantization: Some(quantization),
-        calibration: CalibrationSample::new((0..sample).collect()),
+        calibration: Sample::new((0..sample).collect()),
         ..options()
     });
     let int8 = LoadOptions { cache_type: CacheType::Int8, ..options() };

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::calibration::Sample;
 use super::*;
 use crate::ops::{BLOCK_TOKENS, Level};
 
@@ -159,7 +160,7 @@ fn calibration_changes_four_bit_weights_only_once_its_sample_is_long_enough() {
                 device: Device::Cpu,
                 blocks: Some(6),
                 quantization: Some(Quantization::Q4),
-                calibration: CalibrationSample::new(reference.tokens[..sample].to_vec()),
+                calibration: Sample::new(reference.tokens[..sample].to_vec()),
                 ..LoadOptions::default()
             };
             error_of(load(&folder, &options, &Arc::new(Workers::new(1).unwrap())).unwrap(), &reference, 80)
