@@ -33,15 +33,15 @@ pub unsafe fn multiply<I: Isa>(
     out: Grid<f32>,
 ) {
     let run = match bits {
-        4 if has_codebook => Product::run::<I, NonLinear>,
-        4 => Product::run::<I, Plain<4>>,
-        5 => Product::run::<I, Plain<5>>,
-        _ => Product::run::<I, Plain<6>>,
+        4 if has_codebook => RowBlock::run::<I, NonLinear>,
+        4 => RowBlock::run::<I, Plain<4>>,
+        5 => RowBlock::run::<I, Plain<5>>,
+        _ => RowBlock::run::<I, Plain<6>>,
     };
     for rows in split_evenly(0..rows, BLOCK_ROWS) {
         let (x, out) = (x.from(0, rows.start), out.from(rows.start, 0));
         // SAFETY: the caller's promise.
-        unsafe { run(&Product { x, rows: rows.len(), weights, panels: panels.clone(), out }, isa) }
+        unsafe { run(&RowBlock { x, rows: rows.len(), weights, panels: panels.clone(), out }, isa) }
     }
 }
 
@@ -49,7 +49,7 @@ pub unsafe fn multiply<I: Isa>(
 ///
 /// # Safety
 /// For every method, as for `multiply`. `C` must be that of the weights.
-struct Product<'a> {
+struct RowBlock<'a> {
     x: Grid<Rounded>,
     rows: usize,
     weights: &'a Panels,
@@ -57,36 +57,36 @@ struct Product<'a> {
     out: Grid<f32>,
 }
 
-impl Product<'_> {
+impl RowBlock<'_> {
     unsafe fn run<I: Isa, C: Codes>(&self, isa: I) {
         // All the loops are in one vectorized function, since a call for each tile costs up to a tenth of the time.
-        macro_rules! in_steps {
-            ($step:expr) => {
+        macro_rules! by_super_block {
+            ($take:expr) => {
                 vectorized!(
                     isa,
-                    self.for_each_step::<I, C>(
+                    self.for_each_super_block::<I, C>(
                         isa,
                         #[inline(always)]
-                        $step
+                        $take
                     )
                 )
             };
         }
-        // SAFETY: see `Product`.
+        // SAFETY: see `RowBlock`.
         unsafe {
             if self.rows <= I::QUANTIZED_ROWS {
                 let bypasses = prefers_prefetching_once();
-                with_rows!(self.rows, ROWS => in_steps!(|step| step.in_one_tile::<C, ROWS>(bypasses)), 1, 2, 3, 4)
+                with_rows!(self.rows, ROWS => by_super_block!(|block| block.in_one_tile::<C, ROWS>(bypasses)), 1, 2, 3, 4)
             } else {
                 let tiles = split_evenly(0..self.rows, UNPACKED_ROWS);
-                in_steps!(|step| step.in_tiles::<C>(tiles.clone()))
+                by_super_block!(|block| block.in_tiles::<C>(tiles.clone()))
             }
         }
     }
 
-    /// `take` must write all the rows of each step's sums.
+    /// `take` must write all the rows of each super-block's sums.
     #[inline(always)]
-    unsafe fn for_each_step<I: Isa, C: Codes>(&self, isa: I, take: impl Fn(Step<I>)) {
+    unsafe fn for_each_super_block<I: Isa, C: Codes>(&self, isa: I, take: impl Fn(SuperBlock<I>)) {
         let Self { x, rows, weights, out, .. } = *self;
         let (groups, group_bytes) =
             (weights.inputs / SUPER_BLOCK, const { layout::<C>().bytes() } * I::PANEL_WIDTH);
@@ -102,12 +102,19 @@ impl Product<'_> {
                 // A panel that would overhang the last output stays in the sums.
                 let is_final = group + 1 == groups && columns >= I::PANEL_WIDTH;
                 let after = if is_final { out } else { sums };
-                take(Step { isa, unpacked, stored, x: x.from(group, 0), sums: [before, after], is_final });
+                take(SuperBlock {
+                    isa,
+                    unpacked,
+                    stored,
+                    x: x.from(group, 0),
+                    sums: [before, after],
+                    is_final,
+                });
                 stored = stored.wrapping_add(group_bytes);
             }
             if columns < I::PANEL_WIDTH {
                 for row in 0..rows {
-                    // SAFETY: the last step wrote these sums, and the output has these columns.
+                    // SAFETY: the last super-block wrote these sums, and the output has these columns.
                     unsafe { out.at(row, 0).copy_from_nonoverlapping(sums.at(row, 0), columns) }
                 }
             }
@@ -119,7 +126,7 @@ impl Product<'_> {
 ///
 /// # Safety
 /// For every method, `C` must be that of the weights, and the rows must exist in `x` and in the sums.
-struct Step<'a, I: Isa> {
+struct SuperBlock<'a, I: Isa> {
     isa: I,
     unpacked: &'a mut Unpacked<I>,
     stored: *const u8,
@@ -130,13 +137,13 @@ struct Step<'a, I: Isa> {
     is_final: bool,
 }
 
-impl<I: Isa> Step<'_, I> {
+impl<I: Isa> SuperBlock<'_, I> {
     /// Multiplies by the codes as they are stored. `bypasses` is as for [`Prefetch::alone`].
     #[inline(always)]
     unsafe fn in_one_tile<C: Codes, const ROWS: usize>(self, bypasses: bool) {
         let Self { isa, unpacked, stored, x, sums, .. } = self;
         let mut ahead = Prefetch::alone(stored, bypasses);
-        // SAFETY: see `Step`; panels are padded to their full width.
+        // SAFETY: see `SuperBlock`; panels are padded to their full width.
         unsafe {
             unpacked.read_header::<C>(isa, stored, &mut ahead);
             unpacked.multiply::<ROWS, C, false>(isa, x.at(0, 0), sums, &mut ahead);
