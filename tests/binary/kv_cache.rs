@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::beams::assert_beams_score_as_alone;
 use crate::process::{SMOLLM2, Server, fails, sconce};
 use crate::support::{COMPLETIONS, with};
 
@@ -36,18 +37,14 @@ fn long_prompt() -> Vec<u32> {
 
 #[test]
 fn beams_that_share_a_long_prompt_have_the_logprobs_that_each_has_alone() {
-    let search = json!({"prompt": long_prompt(), "max_tokens": 8, "n": 7, "use_beam_search": true, "ignore_eos": true,
-                        "logprobs": 0, "return_token_ids": true});
     for flags in [&[][..], &INT8] {
-        let server = Server::start(SMOLLM2, flags);
-        let beams = server.generate(COMPLETIONS, &search).choices;
-        assert_eq!(beams.len(), 7);
-        for beam in beams {
-            let tokens = [long_prompt(), beam.token_ids].concat();
-            let whole = json!({"prompt": tokens, "echo": true, "max_tokens": 0, "logprobs": 0});
-            let alone = server.generate(COMPLETIONS, &whole).choices.remove(0);
-            assert_eq!(alone.logprobs[long_prompt().len()..], beam.logprobs, "{flags:?}");
-        }
+        assert_beams_score_as_alone(
+            &Server::start(SMOLLM2, flags),
+            &long_prompt(),
+            7,
+            8,
+            &format!("{flags:?}"),
+        );
     }
 }
 

@@ -1,5 +1,6 @@
 //! The real program, on real models. They are downloaded on the first run.
 
+mod beams;
 mod checkpoints;
 mod commands;
 mod devices;

@@ -7,6 +7,7 @@ use sconce::internal::{Capacity, Device, LoadOptions, Workers, load, locate};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::beams::assert_beams_score_as_alone;
 use crate::process::{Server, configure, fails, serve, tiny, write};
 use crate::support::{CHAT, COMPLETIONS, Reply, eventually, tokenizer_json, with};
 
@@ -103,20 +104,7 @@ fn each_beam_has_the_windows_and_the_state_of_its_own_tokens() {
         let (folder, words) = (tiny(name), Vec::from_iter((10..154).map(|number| number.to_string())));
         let words = Vec::from_iter(words.iter().map(String::as_str));
         write(&folder, "tokenizer.json", tokenizer_json(&words, &[], &[]));
-        let server = Server::on(&folder, &[]);
-        let search = json!({"prompt": prompt(59), "max_tokens": 12, "n": 4, "use_beam_search": true,
-                            "ignore_eos": true, "logprobs": 0, "return_token_ids": true});
-        let beams = server.generate(COMPLETIONS, &search).choices;
-        assert_eq!(beams.len(), 4);
-        for beam in beams {
-            let tokens = [prompt(59), beam.token_ids].concat();
-            let whole = json!({"prompt": tokens, "echo": true, "max_tokens": 0, "logprobs": 0});
-            assert_eq!(
-                server.generate(COMPLETIONS, &whole).choices[0].logprobs[59..],
-                beam.logprobs,
-                "{name}"
-            );
-        }
+        assert_beams_score_as_alone(&Server::on(&folder, &[]), &prompt(59), 4, 12, name);
     }
 }
 
