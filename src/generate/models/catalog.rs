@@ -207,7 +207,7 @@ fn listed_with(slot: &Slot, facts: Facts) -> Listed {
         source: options.source.clone(),
         created: slot.created,
         facts: Facts { context_len: slot.context_len.unwrap_or(facts.context_len), ..facts },
-        loaded: (slot.is_loaded() && !slot.has_expired()).then(|| Loaded {
+        loaded: slot.takes_requests().then(|| Loaded {
             bytes: slot.bytes,
             expires: slot.time_left().map(|time| SystemTime::now() + time),
             fingerprint: slot.fingerprint.clone(),

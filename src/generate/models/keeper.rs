@@ -127,8 +127,9 @@ impl Keeper {
             if has_ended.load(SeqCst) || !model.is_alive() {
                 break self.mourn(state, is_new);
             }
-            let must_leave = !std::mem::take(&mut is_new) && shared.must_leave(&state, self.slot);
-            if !must_leave && state.slots[self.slot].has_waiters() {
+            let is_open = std::mem::take(&mut is_new)
+                || state.slots[self.slot].takes_requests() && !shared.must_leave(&state, self.slot);
+            if is_open && state.slots[self.slot].has_waiters() {
                 let waiters = std::mem::take(&mut state.slots[self.slot].waiters);
                 let holds =
                     waiters.iter().map(|waiter| shared.admit(&mut state, self.slot, waiter.keep_alive));

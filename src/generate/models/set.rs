@@ -36,7 +36,8 @@ impl Models {
         slot: usize,
         keep_alive: Option<KeepAlive>,
     ) -> Option<Hold> {
-        let is_open = state.slots[slot].waiters.is_empty() && !self.0.must_leave(state, slot);
+        let own = &state.slots[slot];
+        let is_open = own.takes_requests() && own.waiters.is_empty() && !self.0.must_leave(state, slot);
         let hold = is_open.then(|| self.0.admit(state, slot, keep_alive)).flatten();
         // Which models must leave depends on which are busy.
         if !state.line.is_empty() {
@@ -105,7 +106,7 @@ impl Models {
         let slot = state
             .slots
             .iter()
-            .position(|slot| slot.is_loaded() && slot.model.as_ref().is_some_and(&suits))?;
+            .position(|slot| slot.takes_requests() && slot.model.as_ref().is_some_and(&suits))?;
         self.0.hold(&mut state, slot)
     }
 

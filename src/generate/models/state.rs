@@ -194,6 +194,11 @@ impl Slot {
         self.model.is_some() && !self.is_leaving
     }
 
+    /// A model that has expired is gone for its clients at once, though its keeper has yet to wake and unload it.
+    pub fn takes_requests(&self) -> bool {
+        self.is_loaded() && !self.has_expired()
+    }
+
     /// How long it stays loaded if no further request comes. Absent for no limit.
     pub fn time_left(&self) -> Option<Duration> {
         match self.keep_alive {

@@ -90,3 +90,14 @@ fn keep_alive_unloads_the_model_and_a_request_with_no_input_loads_it() {
     assert!(server.post(EMBED, &json!({"input": "a"})).json()["load_duration"].as_u64().unwrap() > 0);
     assert_eq!(server.batches().len(), 2);
 }
+
+#[test]
+fn a_model_that_is_no_longer_listed_as_loaded_loads_anew_for_the_next_request() {
+    let server = Files::embedder().start();
+    // Each request races with the thread that unloads the model.
+    for _ in 0..500 {
+        server.post(EMBED, &json!({"keep_alive": 0})).json();
+        eventually(|| server.get("/api/ps").json()["models"] == json!([]));
+        assert_ne!(server.post(EMBED, &json!({"input": "a"})).json()["load_duration"], 0);
+    }
+}
