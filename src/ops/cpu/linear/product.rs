@@ -76,27 +76,34 @@ impl<I: Isa> Product<'_, I> {
     unsafe fn block(&self, rows: Range<usize>, mut panels: Range<usize>) {
         // SAFETY: the caller's promise.
         panels.start += unsafe { self.in_two_streams(&rows, &panels) };
+        if panels.is_empty() {
+            return;
+        }
         let group_bytes = I::PANEL_WIDTH * self.weights.format.group().1;
         let is_quantized = matches!(self.weights.format, Format::Quantized(_));
         let tiles = split_evenly(rows.clone(), tile_rows::<I>(is_quantized));
         // With narrow loads, bypassing the larger caches gains next to nothing.
         let bypasses = I::LANES >= 16 && prefers_prefetching_once();
         for groups in split_evenly(0..self.groups, I::BLOCK_BYTES / (rows.len() * 4 * self.group_words)) {
+            // Once for all the panels, since it takes several divisions.
+            let plans = Vec::from_iter(tiles.clone().enumerate().map(|(index, rows)| {
+                // Each of several tiles prefetches its share of the next panel, so that the memory
+                // is as busy during the last of them as during the first.
+                let origin = std::ptr::null::<u8>();
+                let from = |distance| Prefetch::new(origin.wrapping_add(distance), tiles.len());
+                let ahead = match (tiles.len(), self.weights.format) {
+                    (1, _) if bypasses => Prefetch::alone(origin, true),
+                    (1, Format::Quantized(layout)) if layout.bits < 8 => from(I::SUB_BYTE_LOOKAHEAD_BYTES),
+                    (1, Format::Quantized(_)) => from(LOOKAHEAD_BYTES * rows.len()),
+                    (1, _) => from(LOOKAHEAD_BYTES),
+                    (count, _) => from((self.groups + index * groups.len() / count) * group_bytes),
+                };
+                (rows, ahead)
+            }));
             for panel in panels.clone() {
                 let weights = self.weights.panel(panel)[groups.start * group_bytes..].as_ptr();
-                for (index, rows) in tiles.clone().enumerate() {
-                    // Each of several tiles prefetches its share of the next panel, so that the memory
-                    // is as busy during the last of them as during the first.
-                    let from = |distance| Prefetch::new(weights.wrapping_add(distance), tiles.len());
-                    let ahead = [match (tiles.len(), self.weights.format) {
-                        (1, _) if bypasses => Prefetch::alone(weights, true),
-                        (1, Format::Quantized(layout)) if layout.bits < 8 => {
-                            from(I::SUB_BYTE_LOOKAHEAD_BYTES)
-                        }
-                        (1, Format::Quantized(_)) => from(LOOKAHEAD_BYTES * rows.len()),
-                        (1, _) => from(LOOKAHEAD_BYTES),
-                        (count, _) => from((self.groups + index * groups.len() / count) * group_bytes),
-                    }];
+                for (rows, ahead) in plans.iter().cloned() {
+                    let ahead = [ahead.moved_to(weights)];
                     let out = [self.out.from(rows.start, panel * I::PANEL_WIDTH)];
                     let job = TileJob { rows, groups: groups.clone(), weights: [weights], ahead, out };
                     // SAFETY: the caller's promise.

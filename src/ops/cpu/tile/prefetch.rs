@@ -29,6 +29,12 @@ impl Prefetch {
         Self { bypasses, ..Self::new(weights.wrapping_add(LEAD_BYTES), 1) }
     }
 
+    /// For one that was made for weights at address zero.
+    #[inline(always)]
+    pub fn moved_to(self, weights: *const u8) -> Self {
+        Self { next: weights.wrapping_add(self.next.addr()), ..self }
+    }
+
     #[inline(always)]
     pub fn after_reading<I: Isa>(&mut self, bytes: usize) {
         self.advance(bytes, I::PREFETCHES_TO_L2);
