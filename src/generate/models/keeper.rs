@@ -127,8 +127,7 @@ impl Keeper {
             if has_ended.load(SeqCst) || !model.is_alive() {
                 break self.mourn(state, is_new);
             }
-            let is_open = std::mem::take(&mut is_new)
-                || state.slots[self.slot].takes_requests() && !shared.must_leave(&state, self.slot);
+            let is_open = std::mem::take(&mut is_new) || shared.is_open(&state, self.slot);
             if is_open && state.slots[self.slot].has_waiters() {
                 let waiters = std::mem::take(&mut state.slots[self.slot].waiters);
                 let holds =

@@ -36,9 +36,8 @@ impl Models {
         slot: usize,
         keep_alive: Option<KeepAlive>,
     ) -> Option<Hold> {
-        let own = &state.slots[slot];
-        let is_open = own.takes_requests() && own.waiters.is_empty() && !self.0.must_leave(state, slot);
-        let hold = is_open.then(|| self.0.admit(state, slot, keep_alive)).flatten();
+        let is_next = state.slots[slot].waiters.is_empty() && self.0.is_open(state, slot);
+        let hold = is_next.then(|| self.0.admit(state, slot, keep_alive)).flatten();
         // Which models must leave depends on which are busy.
         if !state.line.is_empty() {
             self.0.announce();

@@ -141,6 +141,11 @@ impl Shared {
         Some(Hold { model, shared: Arc::clone(self), slot })
     }
 
+    /// Whether the model takes requests, and need not make room for another.
+    pub fn is_open(&self, state: &State, slot: usize) -> bool {
+        state.slots[slot].takes_requests() && !self.must_leave(state, slot)
+    }
+
     /// Whether the model is to leave for the one that is first in line, once it is idle.
     pub fn must_leave(&self, state: &State, slot: usize) -> bool {
         let Some(&(_, needed)) = state.line.front() else { return false };
