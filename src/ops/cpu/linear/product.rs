@@ -13,7 +13,8 @@ use crate::ops::cpu::isa::Isa;
 use crate::ops::cpu::tile::codes::{Codes, Fp4, NonLinear, Plain};
 use crate::ops::cpu::tile::float::Tile;
 use crate::ops::cpu::tile::{
-    Grid, MAX_PANEL_WIDTH, MAX_TILE_ROWS, Prefetch, int16, quantized, split_evenly, tile_rows, with_rows,
+    Grid, Lookahead, MAX_PANEL_WIDTH, MAX_TILE_ROWS, Prefetch, int16, quantized, split_evenly, tile_rows,
+    with_rows,
 };
 use crate::ops::cpu::weights::layout::Codebook;
 use crate::ops::cpu::weights::packed::{Format, Panels};
@@ -80,30 +81,13 @@ impl<I: Isa> Product<'_, I> {
             return;
         }
         let group_bytes = I::PANEL_WIDTH * self.weights.format.group().1;
-        let is_quantized = matches!(self.weights.format, Format::Quantized(_));
-        let tiles = split_evenly(rows.clone(), tile_rows::<I>(is_quantized));
-        // With narrow loads, bypassing the larger caches gains next to nothing.
-        let bypasses = I::LANES >= 16 && prefers_prefetching_once();
         for groups in split_evenly(0..self.groups, I::BLOCK_BYTES / (rows.len() * 4 * self.group_words)) {
             // Once for all the panels, since it takes several divisions.
-            let plans = Vec::from_iter(tiles.clone().enumerate().map(|(index, rows)| {
-                // Each of several tiles prefetches its share of the next panel, so that the memory
-                // is as busy during the last of them as during the first.
-                let origin = std::ptr::null::<u8>();
-                let from = |distance| Prefetch::new(origin.wrapping_add(distance), tiles.len());
-                let ahead = match (tiles.len(), self.weights.format) {
-                    (1, _) if bypasses => Prefetch::alone(origin, true),
-                    (1, Format::Quantized(layout)) if layout.bits < 8 => from(I::SUB_BYTE_LOOKAHEAD_BYTES),
-                    (1, Format::Quantized(_)) => from(LOOKAHEAD_BYTES * rows.len()),
-                    (1, _) => from(LOOKAHEAD_BYTES),
-                    (count, _) => from((self.groups + index * groups.len() / count) * group_bytes),
-                };
-                (rows, ahead)
-            }));
+            let plan = self.plan(rows.clone(), groups.len());
             for panel in panels.clone() {
                 let weights = self.weights.panel(panel)[groups.start * group_bytes..].as_ptr();
-                for (rows, ahead) in plans.iter().cloned() {
-                    let ahead = [ahead.moved_to(weights)];
+                for (rows, ahead) in plan.iter().cloned() {
+                    let ahead = [ahead.of(weights)];
                     let out = [self.out.from(rows.start, panel * I::PANEL_WIDTH)];
                     let job = TileJob { rows, groups: groups.clone(), weights: [weights], ahead, out };
                     // SAFETY: the caller's promise.
@@ -111,6 +95,24 @@ impl<I: Isa> Product<'_, I> {
                 }
             }
         }
+    }
+
+    /// Cuts these rows into tiles, which each take `depth` groups of a panel, and says how each prefetches.
+    fn plan(&self, rows: Range<usize>, depth: usize) -> Vec<(Range<usize>, Lookahead)> {
+        let format = self.weights.format;
+        let tiles = split_evenly(rows, tile_rows::<I>(matches!(format, Format::Quantized(_))));
+        let (count, group_bytes) = (tiles.len(), I::PANEL_WIDTH * format.group().1);
+        let ahead = |index: usize, rows: usize| match format {
+            // Each of several tiles prefetches its share of the next panel, so that the memory
+            // is as busy during the last of them as during the first.
+            _ if count > 1 => Lookahead::new((self.groups + index * depth / count) * group_bytes, count),
+            // With narrow loads, bypassing the larger caches gains next to nothing.
+            _ if I::LANES >= 16 && prefers_prefetching_once() => Lookahead::alone(true),
+            Format::Quantized(layout) if layout.bits < 8 => Lookahead::new(I::SUB_BYTE_LOOKAHEAD_BYTES, 1),
+            Format::Quantized(_) => Lookahead::new(LOOKAHEAD_BYTES * rows, 1),
+            _ => Lookahead::new(LOOKAHEAD_BYTES, 1),
+        };
+        tiles.enumerate().map(|(index, rows)| (rows.clone(), ahead(index, rows.len()))).collect()
     }
 
     /// For so few rows that two tiles fit in the registers, works through both halves of the panels
@@ -131,7 +133,7 @@ impl<I: Isa> Product<'_, I> {
         let distance = if is_int16 { INT16_LOOKAHEAD_BYTES } else { LOOKAHEAD_BYTES };
         for first in panels.start..panels.start + half {
             let weights = [first, first + half].map(|panel| self.weights.panel(panel).as_ptr());
-            let ahead = weights.map(|weights| Prefetch::new(weights.wrapping_add(distance), 1));
+            let ahead = weights.map(|weights| Lookahead::new(distance, 1).of(weights));
             let out = [first, first + half].map(|panel| self.out.from(rows.start, panel * I::PANEL_WIDTH));
             let job = TileJob { rows: rows.clone(), groups: 0..self.groups, weights, ahead, out };
             // SAFETY: the caller's promise; these panels are whole.

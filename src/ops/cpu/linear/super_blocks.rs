@@ -9,7 +9,7 @@ use crate::ops::cache_line::{Aligned, prefers_prefetching_once};
 use crate::ops::cpu::isa::Isa;
 use crate::ops::cpu::tile::codes::{Codes, NonLinear, Plain};
 use crate::ops::cpu::tile::super_block::{Rounded, Unpacked, layout};
-use crate::ops::cpu::tile::{Grid, MAX_PANEL_WIDTH, Prefetch, split_evenly, with_rows};
+use crate::ops::cpu::tile::{Grid, Lookahead, MAX_PANEL_WIDTH, Prefetch, split_evenly, with_rows};
 use crate::ops::cpu::weights::layout::SUPER_BLOCK;
 use crate::ops::cpu::weights::packed::Panels;
 use crate::simd::vectorized;
@@ -138,11 +138,11 @@ struct SuperBlock<'a, I: Isa> {
 }
 
 impl<I: Isa> SuperBlock<'_, I> {
-    /// Multiplies by the codes as they are stored. `bypasses` is as for [`Prefetch::alone`].
+    /// Multiplies by the codes as they are stored. `bypasses` is as for [`Lookahead::alone`].
     #[inline(always)]
     unsafe fn in_one_tile<C: Codes, const ROWS: usize>(self, bypasses: bool) {
         let Self { isa, unpacked, stored, x, sums, .. } = self;
-        let mut ahead = Prefetch::alone(stored, bypasses);
+        let mut ahead = Lookahead::alone(bypasses).of(stored);
         // SAFETY: see `SuperBlock`; panels are padded to their full width.
         unsafe {
             unpacked.read_header::<C>(isa, stored, &mut ahead);

@@ -14,6 +14,6 @@ mod shape;
 pub mod super_block;
 
 pub use self::grid::Grid;
-pub use self::prefetch::Prefetch;
+pub use self::prefetch::{Lookahead, Prefetch};
 pub(super) use self::shape::with_rows;
 pub use self::shape::{MAX_PANEL_WIDTH, MAX_TILE_ROWS, split_evenly, tile_rows};

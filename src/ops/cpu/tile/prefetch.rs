@@ -3,36 +3,52 @@
 use crate::ops::cache_line::{CACHE_LINE, prefetch, prefetch_once};
 use crate::ops::cpu::isa::Isa;
 
-/// How far ahead [`Prefetch::alone`] fetches.
+/// How far ahead [`Lookahead::alone`] fetches.
 const LEAD_BYTES: usize = 8192;
 
-/// Memory that a later tile will read, fetched a little at a time while this one computes.
+/// How far ahead of its weights a tile prefetches, and how fast.
 #[derive(Clone, Copy)]
-pub struct Prefetch {
-    next: *const u8,
+pub struct Lookahead {
+    distance: usize,
     /// Bytes to move on for each cache line that the tile reads.
     stride: usize,
     /// Whether the lines are read only once, and so go past the larger caches.
     bypasses: bool,
 }
 
+impl Lookahead {
+    /// Fetches one byte for every `slowdown` bytes that the tile reads.
+    #[inline(always)]
+    pub fn new(distance: usize, slowdown: usize) -> Self {
+        Self { distance, stride: CACHE_LINE.div_ceil(slowdown), bypasses: false }
+    }
+
+    /// For a tile that alone reads its weights.
+    #[inline(always)]
+    pub fn alone(bypasses: bool) -> Self {
+        Self { bypasses, ..Self::new(LEAD_BYTES, 1) }
+    }
+
+    #[inline(always)]
+    pub fn of(self, weights: *const u8) -> Prefetch {
+        Prefetch { next: weights.wrapping_add(self.distance), stride: self.stride, bypasses: self.bypasses }
+    }
+}
+
+/// Memory that a later tile will read, fetched a little at a time while this one computes.
+#[derive(Clone, Copy)]
+pub struct Prefetch {
+    next: *const u8,
+    /// These two are as in [`Lookahead`].
+    stride: usize,
+    bypasses: bool,
+}
+
 impl Prefetch {
-    /// Fetches from `start` on, one byte for every `slowdown` bytes that the tile reads.
+    /// Fetches from `start` on. `slowdown` is as for [`Lookahead::new`].
     #[inline(always)]
     pub fn new<T>(start: *const T, slowdown: usize) -> Self {
-        Self { next: start.cast(), stride: CACHE_LINE.div_ceil(slowdown), bypasses: false }
-    }
-
-    /// For a tile that alone reads these `weights`.
-    #[inline(always)]
-    pub fn alone(weights: *const u8, bypasses: bool) -> Self {
-        Self { bypasses, ..Self::new(weights.wrapping_add(LEAD_BYTES), 1) }
-    }
-
-    /// For one that was made for weights at address zero.
-    #[inline(always)]
-    pub fn moved_to(self, weights: *const u8) -> Self {
-        Self { next: weights.wrapping_add(self.next.addr()), ..self }
+        Lookahead::new(0, slowdown).of(start.cast())
     }
 
     #[inline(always)]
