@@ -20,11 +20,11 @@ use crate::ops::cpu::weights::layout::Codebook;
 use crate::ops::cpu::weights::packed::{Format, Panels};
 use crate::simd::vectorized;
 
-/// How far ahead to prefetch when one tile covers all the rows and does not bypass the larger caches.
-/// With 8-bit weights, this much for each row.
+/// How far ahead to prefetch, for each row, when one tile covers all the rows and does not bypass the larger
+/// caches. The more rows, the less the core reads ahead by itself.
 const LOOKAHEAD_BYTES: usize = 1024;
-/// The same for two streams of 16-bit integers. Their loop is so short that the core reads ahead by
-/// itself, and fetching further costs a sixth of the bandwidth.
+/// Two streams each prefetch as for one row, but less with 16-bit integers. Their loop is so short that the core
+/// reads ahead by itself, and fetching further costs a sixth of the bandwidth.
 const INT16_LOOKAHEAD_BYTES: usize = 256;
 /// The inputs that one of two streams takes before it is the turn of the other.
 const TURN_INPUTS: usize = 8;
@@ -109,8 +109,7 @@ impl<I: Isa> Product<'_, I> {
             // With narrow loads, bypassing the larger caches gains next to nothing.
             _ if I::LANES >= 16 && prefers_prefetching_once() => Lookahead::alone(true),
             Format::Quantized(layout) if layout.bits < 8 => Lookahead::new(I::SUB_BYTE_LOOKAHEAD_BYTES, 1),
-            Format::Quantized(_) => Lookahead::new(LOOKAHEAD_BYTES * rows, 1),
-            _ => Lookahead::new(LOOKAHEAD_BYTES, 1),
+            _ => Lookahead::new(LOOKAHEAD_BYTES * rows, 1),
         };
         tiles.enumerate().map(|(index, rows)| (rows.clone(), ahead(index, rows.len()))).collect()
     }
