@@ -19,13 +19,29 @@ fn cached_tokens(reply: &Reply) -> &Value {
 
 #[test]
 fn a_seeded_request_is_the_same_in_every_circumstance() {
-    let levels: Vec<_> = Level::available().iter().map(Level::to_string).collect();
-    let plain = levels.iter().map(|level| (level, Vec::new()));
-    let rounded = [["--quantize", "q8"], ["--quantize", "q4"], ["--kv-cache-dtype", "int8"]];
-    for (level, weights) in plain.chain(rounded.map(|flag| (&levels[0], flag.to_vec()))) {
-        println!("{level} {weights:?}");
+    check_every_level(&[]);
+}
+
+#[test]
+fn a_seeded_request_repeats_with_8_bit_weights() {
+    check_every_level(&["--quantize", "q8"]);
+}
+
+#[test]
+fn a_seeded_request_repeats_with_4_bit_weights() {
+    check_every_level(&["--quantize", "q4"]);
+}
+
+#[test]
+fn a_seeded_request_repeats_with_an_8_bit_cache() {
+    check_every_level(&["--kv-cache-dtype", "int8"]);
+}
+
+/// Sends the request alone, from the cache, in a crowd, in other steps and preempted, to servers with these flags.
+fn check_every_level(rounding: &[&str]) {
+    for level in Level::available().iter().map(Level::to_string) {
         let start =
-            |flags: &[&str]| Server::start(SMOLLM2, &[&["--kernels", level], &weights[..], flags].concat());
+            |flags: &[&str]| Server::start(SMOLLM2, &[&["--kernels", &level], rounding, flags].concat());
         let server = start(&["--threads", "2"]);
         assert!(server.log().contains(&format!("kernels: {level},")), "{}", server.log());
         let (alone, warm) =
@@ -56,7 +72,7 @@ fn a_seeded_request_is_the_same_in_every_circumstance() {
         }
 
         // Four blocks: the choices share the first and need two more each, so the last is preempted.
-        let cramped = start(&["--kv-cache-size", if weights.contains(&"int8") { "1.6MB" } else { "3.1MB" }]);
+        let cramped = start(&["--kv-cache-size", if rounding.contains(&"int8") { "1.6MB" } else { "3.1MB" }]);
         let choices = cramped.generate(COMPLETIONS, &with(&request(), json!({"n": 3, "seed": 5}))).choices;
         eventually(|| cramped.log().contains("preempting"));
         assert_eq!(choices[2], alone.choices[0], "{level}, preempted");
