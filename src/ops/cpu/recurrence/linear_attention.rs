@@ -203,7 +203,7 @@ impl Block<'_> {
         if self.recalls {
             let mut ahead = Prefetch::new(panel.as_ptr().wrapping_byte_add(LOOKAHEAD_BYTES), 1);
             for (row, &key) in panel.iter().zip(self.tokens[0].key) {
-                ahead.advance(size_of::<[f32; WIDTH]>(), false);
+                ahead.advance::<S>(size_of::<[f32; WIDTH]>(), false);
                 for (sum, &state) in recalled.iter_mut().zip(S::as_simd_f32s(row).0) {
                     *sum = simd.mad(simd.splat_f32s(key), state, *sum);
                 }
@@ -252,7 +252,7 @@ fn sweep<S: Vectors, const WIDTH: usize, const RECALLS: bool>(
         panel.iter_mut().zip(token.key.iter().zip(token.query).zip(next_key))
     {
         if !RECALLS {
-            next_panel.advance(size_of::<[f32; WIDTH]>(), true);
+            next_panel.advance::<S>(size_of::<[f32; WIDTH]>(), true);
         }
         for (vector, state) in S::as_mut_simd_f32s(row).0.iter_mut().enumerate() {
             let new = simd.mad(simd.splat_f32s(key), written[vector], simd.mul_f32s(decay, *state));

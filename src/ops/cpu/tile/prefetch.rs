@@ -1,5 +1,7 @@
 //! Software prefetching, which keeps the memory busy while a tile computes.
 
+use pulp::Simd;
+
 use crate::ops::cache_line::{CACHE_LINE, prefetch, prefetch_once};
 use crate::ops::cpu::isa::Isa;
 
@@ -53,12 +55,12 @@ impl Prefetch {
 
     #[inline(always)]
     pub fn after_reading<I: Isa>(&mut self, bytes: usize) {
-        self.advance(bytes, I::PREFETCHES_TO_L2);
+        self.advance::<I::Simd>(bytes, I::PREFETCHES_TO_L2);
     }
 
     /// With `to_l2`, prefetches into the L2 cache only. It takes more than one line to bypass the larger caches.
     #[inline(always)]
-    pub fn advance(&mut self, bytes: usize, to_l2: bool) {
+    pub fn advance<S: Simd>(&mut self, bytes: usize, to_l2: bool) {
         let lines = bytes.div_ceil(CACHE_LINE);
         // One of many tiles has no time to spare, so its case comes first.
         if self.stride * lines <= CACHE_LINE {
@@ -67,8 +69,11 @@ impl Prefetch {
             for line in 0..lines {
                 let line = self.next.wrapping_add(line * CACHE_LINE);
                 prefetch_once(line);
-                // A core with many reads in flight may drop a hint, so each line gets another halfway.
-                prefetch_once(line.wrapping_sub(LEAD_BYTES / 2));
+                // With wide vectors, a core has so many reads in flight that it may drop a hint, so each line
+                // gets another halfway. Unpacking narrow ones spaces the reads out.
+                if S::F32_LANES >= 16 {
+                    prefetch_once(line.wrapping_sub(LEAD_BYTES / 2));
+                }
             }
         } else {
             for line in 0..lines {

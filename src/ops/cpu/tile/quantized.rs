@@ -66,7 +66,7 @@ pub unsafe fn multiply<I: Isa, const ROWS: usize, C: Codes>(
         // SAFETY: every read lies within this block of the activations or of the panel.
         unsafe {
             let header = weights;
-            ahead.advance(layout.header_bytes() * I::PANEL_WIDTH, to_l2);
+            ahead.advance::<I::Simd>(layout.header_bytes() * I::PANEL_WIDTH, to_l2);
             weights = weights.add(layout.header_bytes() * I::PANEL_WIDTH);
             let words = Grid::new(weights.cast::<u32>(), I::PANEL_WIDTH);
             weights = weights.add(4 * C::BITS * I::PANEL_WIDTH);
@@ -77,7 +77,7 @@ pub unsafe fn multiply<I: Isa, const ROWS: usize, C: Codes>(
             }
             unrolled!(TURN in [0, 1, 2, 3, 4, 5, 6, 7] {
                 if const { TURN.is_multiple_of(2) } {
-                    ahead.advance(C::BITS * I::PANEL_WIDTH, to_l2);
+                    ahead.advance::<I::Simd>(C::BITS * I::PANEL_WIDTH, to_l2);
                 }
                 let mut codes = dots[0];
                 for vector in 0..vectors {

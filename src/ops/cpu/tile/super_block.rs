@@ -17,7 +17,7 @@ use super::float::Element;
 use super::grid::Grid;
 use super::prefetch::Prefetch;
 use super::shape::MAX_TILE_VECTORS;
-use crate::ops::cache_line::{Aligned, CACHE_LINE};
+use crate::ops::cache_line::Aligned;
 use crate::ops::cpu::isa::{Floats, Isa, Pairs, Words};
 use crate::ops::cpu::weights::layout::{BLOCK, BLOCKS, Layout, QUADS, SUPER_BLOCK, Scales, bit_fields};
 use crate::simd::Vectors;
@@ -130,7 +130,7 @@ impl<I: Isa> Unpacked<I> {
         let factors = Grid::new(lines.at(layout.group().1, 0).cast::<f16>(), I::PANEL_WIDTH);
         for vector in 0..I::PANEL_VECTORS {
             let column = vector * I::LANES;
-            ahead.advance(layout.header_bytes() * I::LANES, false);
+            ahead.advance::<I::Simd>(layout.header_bytes() * I::LANES, false);
             // SAFETY: the caller's promise.
             let (quads, factor, second_factor) = unsafe {
                 let factor = |index: usize| factors.at(index, column);
@@ -167,7 +167,7 @@ impl<I: Isa> Unpacked<I> {
     pub unsafe fn read_codes<C: Codes>(&mut self, isa: I, ahead: &mut Prefetch) {
         let unpacked = Grid::new(self.codes.as_mut_ptr().cast::<Words<I>>(), I::PANEL_VECTORS);
         for block in 0..BLOCKS {
-            ahead.advance(const { layout::<C>().bytes() * I::PANEL_WIDTH / BLOCKS }, true);
+            ahead.advance::<I::Simd>(const { layout::<C>().bytes() * I::PANEL_WIDTH / BLOCKS }, true);
             for vector in 0..I::PANEL_VECTORS {
                 let words =
                     Grid::new(self.stored_codes, I::PANEL_WIDTH).from(block * C::BITS, vector * I::LANES);
@@ -259,7 +259,7 @@ impl<I: Isa> Unpacked<I> {
             Grid::new(self.stored_codes, I::PANEL_WIDTH).from(block * C::BITS, 0)
         };
         if const { READ_CODES } {
-            ahead.advance(const { layout::<C>().bytes() * I::PANEL_WIDTH / BLOCKS }, true);
+            ahead.advance::<I::Simd>(const { layout::<C>().bytes() * I::PANEL_WIDTH / BLOCKS }, true);
         }
         let zeros = [simd.splat_u32s(0); MAX_TILE_VECTORS];
         let mut dots = [zeros; ROWS];
@@ -267,10 +267,10 @@ impl<I: Isa> Unpacked<I> {
             dots[row] = [first_dot::<I, C>(isa, &x[row].quads[block]); _];
         }
         unrolled!(TURN in [0, 1, 2, 3, 4, 5, 6, 7] {
-            // Enough turns to read more than one cache line.
-            let turns = if C::BITS * I::PANEL_WIDTH > CACHE_LINE { 2 } else { 4 };
+            // Enough turns to read at least two cache lines.
+            let turns = if I::LANES >= 16 { 2 } else { 4 };
             if !READ_CODES && TURN.is_multiple_of(turns) {
-                ahead.advance(turns * C::BITS * I::PANEL_WIDTH / 2, false);
+                ahead.advance::<I::Simd>(turns * C::BITS * I::PANEL_WIDTH / 2, false);
             }
             let (quad, mut codes) = (const { quad_at(C::BITS, TURN) }, zeros);
             for vector in 0..vectors {
