@@ -40,6 +40,7 @@ fn a_seeded_request_repeats_with_an_8_bit_cache() {
 /// Sends the request alone, from the cache, in a crowd, in other steps and preempted, to servers with these flags.
 fn check_every_level(rounding: &[&str]) {
     for level in Level::available().iter().map(Level::to_string) {
+        println!("{level}");
         let start =
             |flags: &[&str]| Server::start(SMOLLM2, &[&["--kernels", &level], rounding, flags].concat());
         let server = start(&["--threads", "2"]);
