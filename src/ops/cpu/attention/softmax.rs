@@ -6,24 +6,36 @@ use super::partial::Softmax;
 use super::sharing::SEGMENT_TOKENS;
 use crate::ops::BLOCK_TOKENS;
 use crate::ops::cpu::tile::int16;
-use crate::simd::{ROUNDER, Vectors, WIDEST, WideSum};
+use crate::simd::{ROUNDER, Vectors, WideSum};
 
 /// `2^x` for `x` up to 0, to a relative error of 4e-6, which is less than a weight's rounding. It is
-/// exactly 0 below -64, which keeps slow subnormal numbers out of later products.
+/// exactly 0 below -64.5, which keeps slow subnormal numbers out of later products.
 #[inline(always)]
 fn exp2<S: Vectors>(simd: S, x: S::f32s) -> S::f32s {
-    // With the bias of an exponent.
-    const BIASED_ROUNDER: f32 = ROUNDER + 127.0;
-    let rounded = simd.add_f32s(x, simd.splat_f32s(BIASED_ROUNDER));
-    let rest = simd.sub_f32s(x, simd.sub_f32s(rounded, simd.splat_f32s(BIASED_ROUNDER)));
+    // With this bias in place of 127, the lowest power has the bits of zero. The polynomial makes up the rest.
+    const BIAS: f32 = 65.0;
+    const GAIN: f32 = (1u64 << (127 - BIAS as u32)) as f32;
+    let x = simd.at_least(x, -BIAS);
+    let rounded = simd.add_f32s(x, simd.splat_f32s(ROUNDER + BIAS));
+    let rest = simd.sub_f32s(x, simd.sub_f32s(rounded, simd.splat_f32s(ROUNDER + BIAS)));
     // The polynomial with the least relative error from -0.5 to 0.5 that is exact at 0.
-    let mut series = simd.splat_f32s(0.009_582_856);
+    let mut series = simd.splat_f32s(0.009_582_856 * GAIN);
     for coefficient in [0.055_906_467, 0.240_240_99, 0.693_124_2, 1.0] {
-        series = simd.mad(series, rest, simd.splat_f32s(coefficient));
+        series = simd.mad(series, rest, simd.splat_f32s(coefficient * GAIN));
     }
     let power = simd.wrapping_dyn_shl_u32s(simd.transmute_u32s_f32s(rounded), simd.splat_u32s(23));
-    let result = simd.mul_f32s(series, simd.transmute_f32s_u32s(power));
-    simd.select_f32s(simd.less_than_f32s(x, simd.splat_f32s(-64.0)), simd.splat_f32s(0.0), result)
+    simd.mul_f32s(series, simd.transmute_f32s_u32s(power))
+}
+
+/// The maximum in each lane. It does not wait for earlier blocks, as a running maximum would.
+#[inline(always)]
+fn maximum<S: Vectors>(simd: S, block: &[f32; BLOCK_TOKENS]) -> S::f32s {
+    let (vectors, _) = S::as_simd_f32s(block);
+    let mut maximum = vectors[0];
+    for &vector in &vectors[1..] {
+        maximum = simd.max_f32s(maximum, vector);
+    }
+    maximum
 }
 
 /// Hides the scores outside `visible`, which may be garbage, and takes the rest into the softmax's maximum.
@@ -39,11 +51,11 @@ pub fn raise_maximum<S: Vectors>(
         scores[..visible.start].fill(f32::NEG_INFINITY);
         scores[visible.end..].fill(f32::NEG_INFINITY);
     }
-    let mut highest = [simd.splat_f32s(softmax.max_score); 2];
-    for [a, b] in S::as_simd_f32s(scores).0.as_chunks().0 {
-        highest = [simd.max_f32s(highest[0], *a), simd.max_f32s(highest[1], *b)];
+    let mut highest = simd.splat_f32s(softmax.max_score);
+    for block in scores.as_chunks().0 {
+        highest = simd.max_f32s(highest, maximum(simd, block));
     }
-    let max_score = simd.reduce_max_f32s(simd.max_f32s(highest[0], highest[1]));
+    let max_score = simd.reduce_max_f32s(highest);
     let factor = [exp2(simd, simd.splat_f32s(softmax.max_score - max_score))];
     let factor: f32 = bytemuck::cast_slice(&factor)[0];
     *softmax = Softmax { max_score, total: softmax.total * factor };
@@ -63,23 +75,24 @@ pub unsafe fn weigh<S: Vectors>(
     largest_value: f32,
     softmax: &mut Softmax,
 ) -> f32 {
-    let (zero, max_score) = (simd.splat_f32s(0.0), simd.splat_f32s(softmax.max_score));
-    let (mut total, mut sum, mut largest) = (WideSum::zero(simd), WideSum::zero(simd), zero);
-    for (value_scales, scores) in value_scales.iter().zip(scores.as_chunks_mut::<BLOCK_TOKENS>().0) {
-        for half in 0..BLOCK_TOKENS / WIDEST {
-            for part in 0..WideSum::<S>::PARTS {
-                let vector = half * WideSum::<S>::PARTS + part;
-                let score = &mut S::as_mut_simd_f32s(scores).0[vector];
-                let weight = exp2(simd, simd.sub_f32s(*score, max_score));
-                // SAFETY: the caller's promise.
-                let scales = unsafe { value_scales.cast::<S::f32s>().add(vector).read_unaligned() };
-                // A masked slot's scale may be anything, even NaN.
-                *score = simd.positive_part(simd.mul_f32s(weight, scales));
-                total.add(simd, part, weight);
-                sum.add(simd, part, *score);
-                largest = simd.max_f32s(largest, *score);
-            }
+    let (blocks, max_score) = (scores.as_chunks_mut::<BLOCK_TOKENS>().0, simd.splat_f32s(softmax.max_score));
+    // In one loop, the constants and the sums would not fit in AVX2's registers.
+    for block in &mut *blocks {
+        for score in S::as_mut_simd_f32s(block).0 {
+            *score = exp2(simd, simd.sub_f32s(*score, max_score));
         }
+    }
+    let (mut total, mut sum, mut largest) = (WideSum::zero(simd), WideSum::zero(simd), simd.splat_f32s(0.0));
+    for (value_scales, block) in value_scales.iter().zip(blocks) {
+        for (vector, weight) in S::as_mut_simd_f32s(block).0.iter_mut().enumerate() {
+            // SAFETY: the caller's promise.
+            let scales = unsafe { value_scales.cast::<S::f32s>().add(vector).read_unaligned() };
+            total.add(simd, vector % WideSum::<S>::PARTS, *weight);
+            // A masked slot's scale may be anything, even NaN.
+            *weight = simd.positive_part(simd.mul_f32s(*weight, scales));
+            sum.add(simd, vector % WideSum::<S>::PARTS, *weight);
+        }
+        largest = simd.max_f32s(largest, maximum(simd, block));
     }
     softmax.total += total.total();
     // Rounding adds at most a half to each weight.
