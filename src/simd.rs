@@ -65,6 +65,11 @@ pub trait Vectors: Simd {
         self.select_f32s(self.less_than_f32s(x, self.splat_f32s(-80.0)), self.splat_f32s(0.0), result)
     }
 
+    #[inline(always)]
+    fn sum_bytes(self, bytes: [i8; 16]) -> i32 {
+        bytes.into_iter().map(i32::from).sum()
+    }
+
     /// A vector of `tail`, which is shorter than one, followed by `filler`.
     #[inline(always)]
     fn padded(self, tail: &[f32], filler: f32) -> Self::f32s {
@@ -186,6 +191,15 @@ macro_rules! x86_vectors {
             #[inline(always)]
             fn at_least(self, x: Self::f32s, least: f32) -> Self::f32s {
                 self.max_f32s(self.splat_f32s(least), x)
+            }
+
+            #[inline(always)]
+            fn sum_bytes(self, bytes: [i8; 16]) -> i32 {
+                // The instruction sums unsigned bytes, eight at a time.
+                let raised = self.sse2._mm_xor_si128(pulp::cast(bytes), pulp::cast([0x80u8; 16]));
+                let [low, _, high, _]: [i32; 4] =
+                    pulp::cast(self.sse2._mm_sad_epu8(raised, pulp::cast(0u128)));
+                low + high - 16 * 0x80
             }
         }
     };

@@ -75,7 +75,7 @@ impl<'a> Inputs<'a> {
             }
             Rounding::Blocks => {
                 by_row(quantized::row_words(x.width), quantized::row_words(BLOCK), &|row, out| {
-                    vectorized!(isa, quantized::round_row(row, out))
+                    vectorized!(isa, quantized::round_row(isa.simd(), row, out))
                 })
             }
             Rounding::SuperBlocks => {
@@ -85,7 +85,7 @@ impl<'a> Inputs<'a> {
                     vectorized!(isa, {
                         for (group, values) in x.get(row).as_chunks().0.iter().enumerate() {
                             // SAFETY: there is a place for each group of each row, and a row goes to one thread.
-                            unsafe { grid.at(group, row).write(Rounded::of(values)) }
+                            unsafe { grid.at(group, row).write(Rounded::of(isa.simd(), values)) }
                         }
                     })
                 });

@@ -5,8 +5,8 @@ use pulp::Simd;
 
 use super::grid::Grid;
 use crate::ops::cpu::isa::{Isa, Words};
-use crate::ops::cpu::weights::layout::{BLOCK, BitField, Codebook, QUADS};
-use crate::simd::ROUNDER;
+use crate::ops::cpu::weights::layout::{BitField, Codebook, QUADS};
+use crate::simd::{ROUNDER, Vectors};
 
 /// A layout's codes as constants, so that each kind gets a loop of its own.
 pub trait Codes {
@@ -95,7 +95,7 @@ pub fn decode<I: Isa, C: Codes>(isa: I, stored: Words<I>) -> Words<I> {
 /// What the dot products with this block of `inputs` start from. It makes up for lowered codes.
 #[inline(always)]
 pub fn first_dot<I: Isa, C: Codes>(isa: I, inputs: &[u32; QUADS]) -> Words<I> {
-    let missing = if are_lowered::<I, C>() { 128 * total::<BLOCK>(bytemuck::cast_ref(inputs)) } else { 0 };
+    let missing = if are_lowered::<I, C>() { 128 * total(isa.simd(), inputs) } else { 0 };
     isa.simd().splat_u32s(missing.cast_unsigned())
 }
 
@@ -118,21 +118,24 @@ pub fn reach<const LEN: usize>(values: &[f32; LEN]) -> f32 {
     f32::from_bits(largest)
 }
 
+/// What activations of this [`reach`] are multiplied by to become bytes.
 #[inline(always)]
-pub fn round_to_bytes<const LEN: usize>(values: &[f32; LEN], reach: f32, bytes: &mut [i8; LEN]) {
-    let inverse = 127.0 / reach.max(1e-30);
+pub fn inverse_scale(reach: f32) -> f32 {
+    127.0 / reach.max(1e-30)
+}
+
+#[inline(always)]
+pub fn round_to_bytes<const LEN: usize>(values: &[f32; LEN], inverse: f32) -> [i8; LEN] {
+    let mut bytes = [0; LEN];
     for (byte, value) in bytes.iter_mut().zip(values) {
         *byte = (value * inverse + ROUNDER).to_bits() as i8;
     }
+    bytes
 }
 
-/// The sum of some rounded activations.
+/// The sum of a block of rounded activations.
 #[inline(always)]
-pub fn total<const LEN: usize>(bytes: &[i8; LEN]) -> i32 {
-    // Unsigned bytes have an instruction that sums them.
-    let mut sum = 0;
-    for byte in bytes {
-        sum += u32::from(byte.cast_unsigned() ^ 0x80);
-    }
-    sum.cast_signed() - 128 * LEN as i32
+pub fn total<S: Vectors>(simd: S, quads: &[u32; QUADS]) -> i32 {
+    let [low, high] = bytemuck::cast(*quads);
+    simd.sum_bytes(low) + simd.sum_bytes(high)
 }

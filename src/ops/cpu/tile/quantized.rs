@@ -6,7 +6,8 @@ use half::f16;
 use pulp::Simd;
 
 use super::codes::{
-    Codes, add_quad, decode, first_dot, gather, quad_at, reach, round_to_bytes, total, unrolled,
+    Codes, add_quad, decode, first_dot, gather, inverse_scale, quad_at, reach, round_to_bytes, total,
+    unrolled,
 };
 use super::float::Element;
 use super::grid::Grid;
@@ -36,12 +37,16 @@ pub const fn row_words(inputs: usize) -> usize {
 
 /// Rounds one row of activations into `out`.
 #[inline(always)]
-pub fn round_row(x: &[f32], out: &mut [f32]) {
-    for (values, block) in x.as_chunks::<BLOCK>().0.iter().zip(bytemuck::cast_slice_mut::<_, Rounded>(out)) {
-        let (bytes, reach) = (bytemuck::cast_mut(&mut block.quads), reach(values));
-        round_to_bytes(values, reach, bytes);
-        block.scale = reach / 127.0;
-        block.total = block.scale * total(bytes) as f32;
+pub fn round_row<S: Vectors>(simd: S, x: &[f32], out: &mut [f32]) {
+    let (x, blocks) = (x.as_chunks::<BLOCK>().0, bytemuck::cast_slice_mut::<_, Rounded>(out));
+    // Rounding waits for its reach. With a loop for each, the core works on several blocks at once.
+    for (values, block) in x.iter().zip(&mut *blocks) {
+        block.scale = reach(values);
+    }
+    for (values, block) in x.iter().zip(blocks) {
+        block.quads = bytemuck::cast(round_to_bytes(values, inverse_scale(block.scale)));
+        block.scale /= 127.0;
+        block.total = block.scale * total(simd, &block.quads) as f32;
     }
 }
 

@@ -11,7 +11,7 @@ use half::f16;
 use pulp::Simd;
 
 use super::codes::{
-    Codes, add_quad, decode, first_dot, gather, quad_at, reach, round_to_bytes, total, unrolled,
+    Codes, add_quad, decode, first_dot, gather, inverse_scale, quad_at, reach, round_to_bytes, unrolled,
 };
 use super::float::Element;
 use super::grid::Grid;
@@ -43,7 +43,7 @@ pub struct Rounded {
 
 impl Rounded {
     #[inline(always)]
-    pub fn of(values: &[f32; SUPER_BLOCK]) -> Self {
+    pub fn of<S: Vectors>(simd: S, values: &[f32; SUPER_BLOCK]) -> Self {
         let (mut rounded, stretches) = (Self::zeroed(), values.as_chunks::<STRETCH>().0);
         let (mut reaches, mut largest) = ([0.0; STRETCHES], 0);
         for (own, values) in reaches.iter_mut().zip(stretches) {
@@ -53,14 +53,16 @@ impl Rounded {
         let step = f32::from_bits(largest) / f32::from(MAX_MULTIPLE);
         rounded.unit = step / 127.0;
         let bytes: &mut [[i8; STRETCH]; STRETCHES] = bytemuck::cast_mut(&mut rounded.quads);
+        // The divisions are slow, so they go together.
+        let multiples = reaches.map(|reach| ((reach / step) as i16).min(MAX_MULTIPLE - 1) + 1);
+        rounded.scales = multiples.map(|multiple| rounded.unit * f32::from(multiple));
+        let inverses = multiples.map(|multiple| inverse_scale(step * f32::from(multiple)));
+        for ((bytes, values), inverse) in bytes.iter_mut().zip(stretches).zip(inverses) {
+            *bytes = round_to_bytes(values, inverse);
+        }
         let mut halves = [0; 2 * BLOCKS];
-        for (index, (bytes, halves)) in bytes.iter_mut().zip(halves.as_chunks_mut::<4>().0).enumerate() {
-            let multiple = ((reaches[index] / step) as i16).min(MAX_MULTIPLE - 1) + 1;
-            round_to_bytes(&stretches[index], step * f32::from(multiple), bytes);
-            rounded.scales[index] = rounded.unit * f32::from(multiple);
-            for (half, bytes) in halves.iter_mut().zip(bytes.as_chunks::<{ BLOCK / 2 }>().0) {
-                *half = (total(bytes) as i16).wrapping_mul(multiple);
-            }
+        for (index, bytes) in bytes.as_flattened().as_chunks::<{ BLOCK / 2 }>().0.iter().enumerate() {
+            halves[index] = (simd.sum_bytes(*bytes) as i16).wrapping_mul(multiples[index / 4]);
         }
         let paired = |index: usize| index & !3 | [0, 2, 1, 3][index % 4];
         let whole = |block: usize| halves[2 * block].wrapping_add(halves[2 * block + 1]);
