@@ -86,21 +86,27 @@ fn main() -> Result<()> {
 fn linear(cpu: &Cpu, limits: &Limits) -> Result<()> {
     [(HIDDEN, 2 * MLP), (MLP, HIDDEN), (8192, 2048)].into_iter().try_for_each(|(columns, rows)| {
         let matrix = Synthetic { precision: Precision::Bf16, rows, columns };
-        products(cpu, limits, "bf16", &matrix, 2 * rows * columns)
+        products(cpu, limits, "bf16", (&matrix, None), 2 * rows * columns)
     })
 }
 
-/// The arithmetic limit here is that of products of bytes. `--quantize` makes the layouts of Q4_K and Q8_0.
+/// The arithmetic limit here is that of products of bytes. `--quantize` makes the layouts of Q4_K and Q8_0, and one
+/// of its own for `q4` where a width is no multiple of 256.
 fn quantized(cpu: &Cpu, _: &Limits) -> Result<()> {
     use BlockType::*;
-    [Q4K, Q5K, Q6K, Iq4Xs, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Iq4Nl, Mxfp4].into_iter().try_for_each(|kind| {
+    let time = |format: &str, matrix: (&dyn Matrix, _), bytes| {
         // A shared machine's limits drift within a minute.
         let limits =
             Limits { bandwidth: cpu.read_bandwidth(STREAMED_BYTES)?, flops: cpu.peak_quantized_flops() };
         println!("read {:.1} GB/s, peak in bytes {:.0} GFLOP/s", limits.bandwidth / 1e9, limits.flops / 1e9);
-        let bytes = Quantized::SIDE * Quantized::SIDE / kind.weights() * kind.bytes();
-        products(cpu, &limits, &kind.to_string(), &Quantized(kind), bytes)
-    })
+        products(cpu, &limits, format, matrix, bytes)
+    };
+    let bytes = |kind: BlockType, weights| weights / kind.weights() * kind.bytes();
+    for kind in [Q4K, Q5K, Q6K, Iq4Xs, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Iq4Nl, Mxfp4] {
+        time(&kind.to_string(), (&Quantized(kind), None), bytes(kind, Quantized::SIDE * Quantized::SIDE))?;
+    }
+    let narrow = Synthetic { precision: Precision::Bf16, rows: 2 * MLP, columns: HIDDEN };
+    time("q4", (&narrow, Some(Quantization::Q4)), bytes(Q4_0, 2 * MLP * HIDDEN))
 }
 
 /// A square matrix in one block type. Speed does not depend on the values, as long as the scales are normal numbers.
@@ -136,9 +142,15 @@ impl Blocks for Quantized {
 }
 
 /// Times the products with as many copies of a matrix of `bytes` as outgrow the caches.
-fn products(cpu: &Cpu, limits: &Limits, format: &str, matrix: &dyn Matrix, bytes: usize) -> Result<()> {
+fn products(
+    cpu: &Cpu,
+    limits: &Limits,
+    format: &str,
+    (matrix, quantization): (&dyn Matrix, Option<Quantization>),
+    bytes: usize,
+) -> Result<()> {
     let ((outputs, inputs), copies) = (matrix.shape(), STREAMED_BYTES / bytes);
-    let layers = (0..copies).map(|_| cpu.load_linear(matrix, None)).collect::<Result<Vec<_>>>()?;
+    let layers = (0..copies).map(|_| cpu.load_linear(matrix, quantization)).collect::<Result<Vec<_>>>()?;
     for rows in [1, 4, 16, 256] {
         let (x, weights) = (synthetic(rows, inputs, 0, cpu.device())?, copies * inputs * outputs);
         limits.report(
