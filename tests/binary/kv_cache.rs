@@ -1,5 +1,6 @@
 //! `--kv-cache-dtype int8`, and attention to a shared prefix with either type of cache.
 
+use sconce::internal::Level;
 use serde_json::json;
 
 use crate::beams::assert_beams_score_as_alone;
@@ -35,29 +36,32 @@ fn long_prompt() -> Vec<u32> {
     Vec::from_iter((0..300).map(|index| 1000 + 97 * index))
 }
 
+/// A server for each level that this CPU has and each type of cache, one at a time, with its name.
+fn servers() -> impl Iterator<Item = (Server, String)> {
+    Level::available().into_iter().flat_map(|level| {
+        ["auto", "int8"].into_iter().map(move |dtype| {
+            let flags = ["--kernels", &level.to_string(), "--kv-cache-dtype", dtype];
+            (Server::start(SMOLLM2, &flags), flags.join(" "))
+        })
+    })
+}
+
 #[test]
 fn beams_that_share_a_long_prompt_have_the_logprobs_that_each_has_alone() {
-    for flags in [&[][..], &INT8] {
-        assert_beams_score_as_alone(
-            &Server::start(SMOLLM2, flags),
-            &long_prompt(),
-            7,
-            8,
-            &format!("{flags:?}"),
-        );
+    for (server, name) in servers() {
+        assert_beams_score_as_alone(&server, &long_prompt(), 7, 8, &name);
     }
 }
 
 #[test]
 fn choices_that_share_a_long_prompt_are_what_each_is_alone() {
     let request = json!({"prompt": long_prompt(), "max_tokens": 8, "ignore_eos": true, "logprobs": 2});
-    for flags in [&[][..], &INT8] {
-        let server = Server::start(SMOLLM2, flags);
+    for (server, name) in servers() {
         let together = server.generate(COMPLETIONS, &with(&request, json!({"n": 7, "seed": 10}))).choices;
         assert_eq!(together.len(), 7);
         for (choice, seed) in together.iter().zip(10..) {
             let alone = server.generate(COMPLETIONS, &with(&request, json!({"seed": seed}))).choices;
-            assert_eq!(*choice, alone[0], "{flags:?}, seed {seed}");
+            assert_eq!(*choice, alone[0], "{name}, seed {seed}");
         }
     }
 }

@@ -88,14 +88,16 @@ fn speculation_never_changes_a_token_or_a_logprob() {
         json!({"temperature": 0.7, "n": 2, "repetition_penalty": 1.05}),
         json!({"temperature": 0.7, "guided_regex": "[a-z ]{30} up, and [a-z ]+"}),
     ];
-    let replies = |flags: &[&str]| {
-        let server = Server::start(SMOLLM2, flags);
-        requests.clone().map(|fields| {
-            server.generate(COMPLETIONS, &with(&with(&request(), echoing.clone()), fields)).choices
-        })
-    };
-    let plain = replies(&["--speculate", "off"]);
-    assert!(plain[0][0].text.starts_with(" lighthouse keeper counted"), "drafts must have had a chance");
-    assert_eq!(replies(&["--speculate", "ngram"]), plain);
-    assert_eq!(replies(&["--draft-model", SMOLLM2]), plain);
+    for level in Level::available().iter().map(Level::to_string) {
+        let replies = |flags: [&str; 2]| {
+            let server = Server::start(SMOLLM2, [["--kernels", &level], flags].as_flattened());
+            requests.clone().map(|fields| {
+                server.generate(COMPLETIONS, &with(&with(&request(), echoing.clone()), fields)).choices
+            })
+        };
+        let plain = replies(["--speculate", "off"]);
+        assert!(plain[0][0].text.starts_with(" lighthouse keeper counted"), "drafts must have had a chance");
+        assert_eq!(replies(["--speculate", "ngram"]), plain, "{level}");
+        assert_eq!(replies(["--draft-model", SMOLLM2]), plain, "{level}");
+    }
 }
