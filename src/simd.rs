@@ -65,6 +65,7 @@ pub trait Vectors: Simd {
         self.select_f32s(self.less_than_f32s(x, self.splat_f32s(-80.0)), self.splat_f32s(0.0), result)
     }
 
+    /// x86 has an instruction for this, which the compiler seldom finds.
     #[inline(always)]
     fn sum_bytes(self, bytes: [i8; 16]) -> i32 {
         bytes.into_iter().map(i32::from).sum()

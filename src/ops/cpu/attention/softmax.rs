@@ -12,7 +12,8 @@ use crate::simd::{ROUNDER, Vectors, WideSum};
 /// exactly 0 below -64.5, which keeps slow subnormal numbers out of later products.
 #[inline(always)]
 fn exp2<S: Vectors>(simd: S, x: S::f32s) -> S::f32s {
-    // With this bias in place of 127, the lowest power has the bits of zero. The polynomial makes up the rest.
+    // With this bias in place of an exponent's 127, the lowest power has the bits of zero. All the others are
+    // too small by `GAIN`, which the polynomial is multiplied by.
     const BIAS: f32 = 65.0;
     const GAIN: f32 = (1u64 << (127 - BIAS as u32)) as f32;
     let x = simd.at_least(x, -BIAS);
@@ -111,10 +112,10 @@ mod tests {
     #[test]
     fn exp2_is_accurate_and_exact_at_the_ends() {
         let exp2 = |x: f32| exp2(Scalar128b, pulp::Simd::splat_f32s(Scalar128b, x)).0;
-        for x in (-6400..0).map(|hundredths| hundredths as f32 / 100.0) {
+        for x in (-6449..0).map(|hundredths| hundredths as f32 / 100.0) {
             assert!((f64::from(exp2(x)) / f64::from(x).exp2() - 1.0).abs() < 4e-6, "2^{x}");
         }
-        assert_eq!([0.0, -65.0, f32::MIN, f32::NEG_INFINITY].map(exp2), [1.0, 0.0, 0.0, 0.0]);
+        assert_eq!([0.0, -64.51, f32::MIN, f32::NEG_INFINITY].map(exp2), [1.0, 0.0, 0.0, 0.0]);
         assert!(exp2(f32::NAN).is_nan());
     }
 }

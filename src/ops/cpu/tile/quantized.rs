@@ -40,6 +40,7 @@ pub const fn row_words(inputs: usize) -> usize {
 pub fn round_row<S: Vectors>(simd: S, x: &[f32], out: &mut [f32]) {
     let (x, blocks) = (x.as_chunks::<BLOCK>().0, bytemuck::cast_slice_mut::<_, Rounded>(out));
     // Rounding waits for its reach. With a loop for each, the core works on several blocks at once.
+    // Between the loops, `scale` holds the reach.
     for (values, block) in x.iter().zip(&mut *blocks) {
         block.scale = reach(values);
     }

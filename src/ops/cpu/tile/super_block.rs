@@ -60,6 +60,7 @@ impl Rounded {
         for ((bytes, values), inverse) in bytes.iter_mut().zip(stretches).zip(inverses) {
             *bytes = round_to_bytes(values, inverse);
         }
+        // A stretch has four halves of a block.
         let mut halves = [0; 2 * BLOCKS];
         for (index, bytes) in bytes.as_flattened().as_chunks::<{ BLOCK / 2 }>().0.iter().enumerate() {
             halves[index] = (simd.sum_bytes(*bytes) as i16).wrapping_mul(multiples[index / 4]);
